@@ -1,0 +1,3 @@
+//! The side-by-side harness.
+
+fn main() {}
