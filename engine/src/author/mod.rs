@@ -1,0 +1,1 @@
+//! Writing jobs: detection, importers and curl.

@@ -1,0 +1,1 @@
+//! One row's requests: the loop that attempts, frames, judges, retries, polls and resumes.

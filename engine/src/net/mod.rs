@@ -1,0 +1,1 @@
+//! Connections: dialing, TLS, proxies and the pool.

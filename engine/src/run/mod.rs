@@ -1,0 +1,1 @@
+//! Runs a plan: steps, ordering, batching and checkpoints.

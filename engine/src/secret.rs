@@ -1,0 +1,1 @@
+//! Secrets, and masking them in text.
