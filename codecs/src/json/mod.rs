@@ -1,5 +1,7 @@
 //! JSON on the original bytes: validation, splitting, projection and JSONPath.
 
+pub mod span;
+
 /// One step of a path that names at most one value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {

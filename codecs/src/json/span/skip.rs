@@ -1,0 +1,133 @@
+//! Finding where a value ends, sixteen bytes at a time. No function returns an index past both its
+//! starting point and the end of the bytes.
+
+use wide::u8x16;
+
+/// The index of the first byte from `at` on that is not whitespace.
+#[inline]
+pub(crate) fn skip_space(bytes: &[u8], mut at: usize) -> usize {
+    while bytes.get(at).is_some_and(|&byte| byte <= b' ') {
+        at += 1;
+    }
+    at
+}
+
+/// The index after the value that starts at `at`.
+#[inline]
+pub(crate) fn skip_value(bytes: &[u8], mut at: usize) -> usize {
+    match bytes.get(at) {
+        Some(b'"') => skip_string(bytes, at),
+        Some(b'{' | b'[') => skip_container(bytes, at),
+        _ => {
+            while bytes.get(at).is_some_and(|byte| !matches!(byte, b',' | b']' | b'}' | ..=b' ')) {
+                at += 1;
+            }
+            at
+        }
+    }
+}
+
+/// The index after the string whose opening quote is at `at`.
+#[inline]
+pub(crate) fn skip_string(bytes: &[u8], mut at: usize) -> usize {
+    at += 1;
+    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        let lanes = u8x16::from_array(*chunk);
+        let (quotes, backslashes) = (equal_to(lanes, b'"'), equal_to(lanes, b'\\'));
+        if quotes.trailing_zeros() < backslashes.trailing_zeros() {
+            return at + quotes.trailing_zeros() as usize + 1;
+        }
+        at += if backslashes == 0 { 16 } else { backslashes.trailing_zeros() as usize + 2 };
+    }
+    while let Some(&byte) = bytes.get(at) {
+        if byte == b'"' {
+            return at + 1;
+        }
+        at += if byte == b'\\' { 2 } else { 1 };
+    }
+    bytes.len()
+}
+
+/// The index after the array or object that opens at `at`.
+fn skip_container(bytes: &[u8], mut at: usize) -> usize {
+    let mut depth = 0usize;
+    // All ones while a string is open, and 1 when the next block starts with an escaped byte.
+    let (mut in_string, mut escaped) = (0u64, 0u64);
+    while let Some(rest) = bytes.get(at..).filter(|rest| !rest.is_empty()) {
+        let Masks { mut quotes, backslashes, opens, closes } = match rest.first_chunk() {
+            Some(block) => Masks::of(block),
+            None => {
+                let mut padded = [0; 64];
+                padded[..rest.len()].copy_from_slice(rest);
+                Masks::of(&padded)
+            }
+        };
+        quotes &= !escaped;
+        let mut escapes = backslashes & !std::mem::take(&mut escaped);
+        while escapes != 0 {
+            let escape = escapes & escapes.wrapping_neg();
+            escaped = escape >> 63;
+            quotes &= !(escape << 1);
+            escapes &= !(escape | escape << 1);
+        }
+        let strings =
+            [1, 2, 4, 8, 16, 32].iter().fold(quotes, |mask, shift| mask ^ mask << shift) ^ in_string;
+        in_string = (strings >> 63).wrapping_neg();
+        let mut brackets = (opens | closes) & !strings;
+        while brackets != 0 {
+            let index = brackets.trailing_zeros();
+            depth = (depth + 2 * (opens >> index & 1) as usize).saturating_sub(1);
+            if depth == 0 {
+                return at + index as usize + 1;
+            }
+            brackets &= brackets - 1;
+        }
+        at += 64;
+    }
+    bytes.len()
+}
+
+/// One bit for each of 64 bytes.
+#[derive(Default)]
+struct Masks {
+    quotes: u64,
+    backslashes: u64,
+    opens: u64,
+    closes: u64,
+}
+
+impl Masks {
+    #[inline]
+    fn of(block: &[u8; 64]) -> Self {
+        let mut masks = Self::default();
+        for (index, chunk) in block.as_chunks().0.iter().enumerate() {
+            let lanes = u8x16::from_array(*chunk);
+            // Square and curly brackets differ in this bit alone.
+            let folded = lanes | u8x16::splat(0x20);
+            masks.quotes |= u64::from(equal_to(lanes, b'"')) << (16 * index);
+            masks.backslashes |= u64::from(equal_to(lanes, b'\\')) << (16 * index);
+            masks.opens |= u64::from(equal_to(folded, b'{')) << (16 * index);
+            masks.closes |= u64::from(equal_to(folded, b'}')) << (16 * index);
+        }
+        masks
+    }
+}
+
+/// The index of the first byte that a JSON string must escape, or the length.
+#[inline]
+pub(super) fn skip_plain(bytes: &[u8]) -> usize {
+    let (chunks, tail) = bytes.as_chunks();
+    for (index, chunk) in chunks.iter().enumerate() {
+        let lanes = u8x16::from_array(*chunk);
+        let found = equal_to(lanes, b'"') | equal_to(lanes, b'\\') | equal_to(lanes & u8x16::splat(0xe0), 0);
+        if found != 0 {
+            return 16 * index + found.trailing_zeros() as usize;
+        }
+    }
+    16 * chunks.len() + tail.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')).count()
+}
+
+#[inline]
+fn equal_to(lanes: u8x16, byte: u8) -> u32 {
+    lanes.simd_eq(u8x16::splat(byte)).to_bitmask()
+}
