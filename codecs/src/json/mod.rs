@@ -1,6 +1,9 @@
 //! JSON on the original bytes: validation, splitting, projection and JSONPath.
 
+mod path;
 pub mod span;
+
+pub use path::{Path, PathError};
 
 /// One step of a path that names at most one value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
