@@ -1,0 +1,168 @@
+//! What goes into an attempt, and what comes out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode};
+use percent_encoding::percent_decode_str;
+use tokio::time::Instant;
+
+use super::retry::Cause;
+use super::{Pacer, Signal};
+use crate::net::{Body, Origin, Timeouts, Url, UrlError};
+
+/// A rendered request, before authentication.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Request {
+    /// The method.
+    pub method: Method,
+    /// Where it goes first.
+    pub url: Url,
+    /// Sent to any origin: `Content-Type`, `Accept`, `Range` and the like. They win over `private_headers`.
+    pub headers: HeaderMap,
+    /// Configured headers, sent only to home and trusted origins.
+    pub private_headers: HeaderMap,
+    /// Secret query pairs, already encoded. Sent only to home and trusted origins, and added if the URL lacks them.
+    pub private_query: Vec<(String, String)>,
+    /// The whole body.
+    pub body: Bytes,
+}
+
+impl Request {
+    /// A request without headers or body.
+    pub fn new(method: Method, url: Url) -> Self {
+        Self {
+            method,
+            url,
+            headers: HeaderMap::new(),
+            private_headers: HeaderMap::new(),
+            private_query: Vec::new(),
+            body: Bytes::new(),
+        }
+    }
+}
+
+impl std::fmt::Debug for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.method, self.url)
+    }
+}
+
+/// What all the requests of one step have in common.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The step's timeouts.
+    pub timeouts: Timeouts,
+    /// False sends neither the connection's `auth` nor its cookies.
+    pub auth: bool,
+    /// The origin of the step's literal `url`: home, when the connection has no `base_url`.
+    pub home: Option<Origin>,
+    /// Whether the point of the request is to deliver its body.
+    pub is_send: bool,
+    /// The step's `rate`.
+    pub pace: Option<Arc<Pacer>>,
+}
+
+impl Default for Call {
+    fn default() -> Self {
+        Self { timeouts: Timeouts::default(), auth: true, home: None, is_send: false, pace: None }
+    }
+}
+
+/// A response whose head has arrived.
+#[derive(Debug)]
+pub struct Response {
+    /// The status.
+    pub status: StatusCode,
+    /// The headers.
+    pub headers: HeaderMap,
+    /// The URL that answered, without the query credentials that we added.
+    pub url: Url,
+    /// The body, still compressed.
+    pub body: Body,
+    /// How long the last hop took to answer.
+    pub time_to_headers: Duration,
+    /// When the last hop left.
+    pub sent_at: Instant,
+    /// Whether there were credentials that this origin was not given.
+    pub credentials_withheld: bool,
+    /// Whether the server acted on the request, and this answers the GET that it redirected to.
+    pub is_receipt: bool,
+}
+
+impl Response {
+    /// This response as a reason to retry.
+    pub fn cause(&self) -> Cause<'_> {
+        if self.is_receipt {
+            Cause::Receipt(self.status, &self.headers)
+        } else {
+            Cause::Status(self.status, &self.headers)
+        }
+    }
+
+    /// What this response says about the server's load.
+    pub fn signal(&self) -> Option<Signal> {
+        Signal::of(self.status, self.sent_at, self.time_to_headers)
+    }
+
+    /// What a user should know about this status, beyond the server's own words.
+    pub fn advice(&self) -> Option<String> {
+        let origin = self.url.origin();
+        match self.status.as_u16() {
+            401 | 403 if self.credentials_withheld => Some(format!(
+                "no credentials were sent, because {origin} is not the origin of `base_url` or `url`; \
+                 if it should get them, add `trust = [\"{origin}\"]` to the connection"
+            )),
+            301..=303 | 307 | 308 if self.headers.contains_key(http::header::LOCATION) => {
+                Some("the redirect was not followed, because `redirects` is 0".into())
+            }
+            _ => None,
+        }
+    }
+}
+
+/// An encoded query pair.
+pub(super) type Pair = (String, String);
+
+/// `url` with those of `pairs` whose name it lacks.
+pub(super) fn with_pairs<'a>(url: &Url, pairs: impl Iterator<Item = &'a Pair>) -> Result<Url, UrlError> {
+    let given = url.query().unwrap_or_default();
+    let mut lacking =
+        pairs.filter(|(name, _)| !given.split('&').any(|pair| same(split(pair).0, name))).peekable();
+    if lacking.peek().is_none() {
+        return Ok(url.clone());
+    }
+    let mut query = given.to_owned();
+    for (name, value) in lacking {
+        query.extend([if query.is_empty() { "" } else { "&" }, name, "=", value]);
+    }
+    url.with_query(Some(&query))
+}
+
+/// `url` without `pairs`, however it spells them.
+pub(super) fn without_pairs<'a>(
+    url: &Url,
+    pairs: impl Iterator<Item = &'a Pair> + Clone,
+) -> Result<Url, UrlError> {
+    let is_private = |pair: &&str| {
+        let (name, value) = split(pair);
+        pairs.clone().any(|private| same(name, &private.0) && same(value, &private.1))
+    };
+    match url.query().map(|query| query.split('&')) {
+        Some(given) if given.clone().any(|pair| is_private(&pair)) => {
+            let rest: Vec<_> = given.filter(|pair| !is_private(pair)).collect();
+            url.with_query((!rest.is_empty()).then(|| rest.join("&")).as_deref())
+        }
+        _ => Ok(url.clone()),
+    }
+}
+
+fn split(pair: &str) -> (&str, &str) {
+    pair.split_once('=').unwrap_or((pair, ""))
+}
+
+fn same(a: &str, b: &str) -> bool {
+    let decode = |text| percent_decode_str(text).map(|byte| if byte == b'+' { b' ' } else { byte });
+    decode(a).eq(decode(b))
+}

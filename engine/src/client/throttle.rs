@@ -1,0 +1,95 @@
+//! Pauses that servers ask for. One worker's answer holds back all who talk to that origin.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Level, Shared, retry};
+use crate::net::Origin;
+
+/// A shorter pause is announced only with `-v`.
+const NOTICEABLE: Duration = Duration::from_secs(1);
+
+/// A pause in force.
+#[derive(Clone, Debug)]
+pub struct Waiting {
+    /// Who asked for it.
+    pub origin: Origin,
+    /// The status of the response that asked.
+    pub status: StatusCode,
+    /// How much of it is left.
+    pub left: Duration,
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { origin, status, left } = self;
+        let unit = if *left < NOTICEABLE { 1 } else { 1000 };
+        let rounded = jiff::SignedDuration::from_millis((left.as_millis().div_ceil(unit) * unit) as i64);
+        write!(f, "waiting {rounded:#} for {origin}")?;
+        if status.is_success() {
+            f.write_str(": its rate limit is used up")
+        } else {
+            write!(f, ", as it asks ({status})")
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pauses {
+    /// Spares the lock and the clock while nothing is paused.
+    any: AtomicBool,
+    ends: Mutex<HashMap<Origin, (Instant, StatusCode)>>,
+}
+
+impl Pauses {
+    /// When the origin's pause ends, if it has one.
+    pub fn end(&self, origin: &Origin) -> Option<Instant> {
+        if !self.any.load(Ordering::Relaxed) {
+            return None;
+        }
+        let (mut ends, now) = (self.ends.lock(), Instant::now());
+        ends.retain(|_, (end, _)| *end > now);
+        self.any.store(!ends.is_empty(), Ordering::Relaxed);
+        ends.get(origin).map(|(end, _)| *end)
+    }
+
+    pub fn longest(&self) -> Option<Waiting> {
+        let ends = self.ends.lock();
+        let (origin, (end, status)) = ends.iter().max_by_key(|(_, (end, _))| end)?;
+        Some(Waiting {
+            origin: origin.clone(),
+            status: *status,
+            left: end.checked_duration_since(Instant::now())?,
+        })
+    }
+
+    /// Starts or lengthens a pause, and says whether that is news: all requests in flight get the same answer.
+    fn extend(&self, origin: &Origin, status: StatusCode, wait: Duration) -> bool {
+        let (mut ends, now) = (self.ends.lock(), Instant::now());
+        let (end, _) = ends.entry(origin.clone()).or_insert((now, status));
+        let news = *end <= now || now + wait > *end + NOTICEABLE;
+        *end = (*end).max(now + wait);
+        self.any.store(true, Ordering::Relaxed);
+        news
+    }
+}
+
+/// Pauses the origin if its response asks for that.
+pub(super) fn heed(shared: &Shared, origin: &Origin, status: StatusCode, headers: &HeaderMap) {
+    let Some(left) = retry::origin_pause(headers, status).filter(|wait| !wait.is_zero()) else { return };
+    if left > retry::MAX_SERVER_WAIT {
+        let hours = left.as_secs() / 3600;
+        shared.notice(Level::Warning, || {
+            format!("{origin} asks for a wait of {hours} hours; the longest is a day")
+        });
+    } else if shared.pauses().extend(origin, status, left) {
+        let level = if left < NOTICEABLE { Level::Verbose } else { Level::Info };
+        shared.notice(level, || Waiting { origin: origin.clone(), status, left }.to_string());
+    }
+}
