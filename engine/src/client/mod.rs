@@ -14,6 +14,8 @@ mod redirect;
 pub mod retry;
 mod settings;
 mod shared;
+#[cfg(test)]
+mod tests;
 mod throttle;
 mod trace;
 

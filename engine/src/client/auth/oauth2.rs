@@ -88,16 +88,13 @@ impl OAuth2 {
         Ok(request)
     }
 
-    /// Those of `fields` that have a value, overlaid with the job's `params` that are `wanted`.
+    /// `fields`, overlaid with the job's `params` that are `wanted`. Empty values are left out.
     pub fn form(&self, fields: &[(&str, &str)], wanted: fn(&str) -> bool) -> String {
-        let params = self.settings.params.iter().filter(|(name, _)| wanted(name));
-        let ours = fields
-            .iter()
-            .filter(|(name, value)| !value.is_empty() && params.clone().all(|(given, _)| given != name));
-        form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(ours)
-            .extend_pairs(params.clone())
-            .finish()
+        let params = self.settings.params.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let params = params.filter(|(name, _)| wanted(name));
+        let ours = fields.iter().copied().filter(|(name, _)| params.clone().all(|(given, _)| given != *name));
+        let all = ours.chain(params.clone()).filter(|(_, value)| !value.is_empty());
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(all).finish()
     }
 
     pub fn advice(&self, code: &str) -> &'static str {
@@ -124,10 +121,9 @@ impl OAuth2 {
     }
 }
 
-/// Form encoding that leaves `~` alone. Servers that decode take either, and those that do not then still
-/// accept the secrets that have one, as Microsoft's do.
+/// Form encoding in the spelling that most servers read: not all of them decode `+`, or decode at all.
 fn encode_for_basic(text: &str) -> String {
-    super::form_encode(text).replace("%7E", "~")
+    super::form_encode(text).replace('+', "%20").replace("%7E", "~")
 }
 
 /// In URL-safe Base64.

@@ -1,0 +1,285 @@
+//! Passwords, keys and cookies, and keeping them out of sight.
+
+use flumen::client::digest_response;
+use flumen::net::{self, Url};
+use flumen::secret::Secret;
+use flumen_conformance::*;
+
+/// `ann:open sesame` in Base64.
+const ANN: &str = "YW5uOm9wZW4gc2VzYW1l";
+
+/// A job that fetches `/item?n=N` for `rows` rows, one at a time unless `step` says otherwise.
+pub fn job(base: &str, connection: &str, rows: usize, step: &str) -> String {
+    let serial = if step.contains("concurrency") { "" } else { "concurrency = 1" };
+    format!(
+        "[connections.api]\nbase_url = '{base}'\n{connection}
+        [input]\nrange = {{ from = 0, to = {rows}, step = 1 }}
+        [[step]]\nurl = '/item'\nquery = {{ n = '{{{{ row.start }}}}' }}\n{serial}\n{step}"
+    )
+}
+
+pub fn ok() -> Reply {
+    Reply::json("[1]")
+}
+
+fn authorizations(server: &Server) -> Vec<String> {
+    server
+        .requests()
+        .iter()
+        .map(|request| request.header("authorization").unwrap_or_default().into())
+        .collect()
+}
+
+#[test]
+fn fixed_credentials_go_where_the_job_says() {
+    for (auth, header, value) in [
+        (
+            "type = 'basic', username = 'ann', password = 'open sesame'",
+            "authorization",
+            &*format!("Basic {ANN}"),
+        ),
+        ("type = 'basic', username = 'sk_1234', password = ''", "authorization", "Basic c2tfMTIzNDo="),
+        ("type = 'basic', username = '', password = 'pâté'", "authorization", "Basic OnDDonTDqQ=="),
+        ("type = 'bearer', token = \"t0ken\\n\"", "authorization", "Bearer t0ken"),
+        ("type = 'api_key', value = 'k3y', header = 'X-Who'", "x-who", "k3y"),
+        (
+            "type = 'api_key', value = 'k3y', header = 'Authorization', prefix = 'Token'",
+            "authorization",
+            "Token k3y",
+        ),
+        ("type = 'api_key', value = 'k3y', header = 'X-Who', prefix = 'Token id='", "x-who", "Token id=k3y"),
+    ] {
+        let server = Server::start(|_| ok());
+        Sandbox::new()
+            .job(job(&server.url(""), &format!("auth = {{ {auth} }}"), 1, ""))
+            .run()
+            .assert_rows([1]);
+        assert_eq!(server.requests()[0].header(header), Some(value), "{auth}");
+    }
+}
+
+#[test]
+fn auth_false_sends_none() {
+    let server = Server::start(|_| ok());
+    for auth in ["type = 'bearer', token = 't0ken'", "type = 'api_key', value = 't0ken', query = 'who'"] {
+        Sandbox::new()
+            .job(job(&server.url(""), &format!("auth = {{ {auth} }}"), 1, "auth = false"))
+            .run()
+            .assert_rows([1]);
+    }
+    assert!(!format!("{:?}", server.requests()).contains("t0ken"));
+}
+
+#[test]
+fn a_next_url_gets_the_query_key_only_if_it_lacks_it() {
+    let server = Server::start(|request| match request.index {
+        0 => Reply::json("[1]").header("link", "<?page=2>; rel=next"),
+        1 => Reply::json("[2]").header("link", "<?who=a%2Bb%20c&page=3>; rel=next"),
+        _ => Reply::json("[3]"),
+    });
+    let auth = "auth = { type = 'api_key', value = 'a+b c', query = 'who' }";
+    Sandbox::new()
+        .job(job(&server.url(""), auth, 1, "paginate = { type = 'link' }"))
+        .run()
+        .assert_rows([1, 2, 3]);
+    for request in server.requests() {
+        assert_eq!(request.query_pairs().len(), 2, "{}", request.target);
+        assert_eq!(request.query("who").as_deref(), Some("a+b c"));
+    }
+}
+
+#[test]
+fn basic_on_challenge_is_learnt_once() {
+    let server = Server::start(|request| match request.header("authorization") {
+        Some(_) => ok(),
+        None => Reply::empty(401).header("www-authenticate", "Negotiate, Basic realm=\"x\""),
+    });
+    let auth = "auth = { type = 'basic', username = 'ann', password = 'open sesame', preemptive = false }";
+    Sandbox::new().job(job(&server.url(""), auth, 2, "")).run().assert_rows([1, 1]);
+    assert_eq!(authorizations(&server), [String::new(), format!("Basic {ANN}"), format!("Basic {ANN}")]);
+    assert_eq!(server.connections(), 1);
+}
+
+#[test]
+fn digest_never_falls_back_to_basic() {
+    let server = Server::start(|_| Reply::empty(401).header("www-authenticate", "Basic realm=\"x\""));
+    let auth = "auth = { type = 'digest', username = 'ann', password = 'open sesame' }";
+    Sandbox::new()
+        .job(job(&server.url(""), auth, 1, ""))
+        .run()
+        .assert_code(1)
+        .assert_says("asks for Basic, not Digest");
+    assert_eq!(authorizations(&server), [""]);
+}
+
+#[test]
+fn digest_counts_its_nonce_and_follows_a_stale_one() {
+    let challenge = |rest| {
+        Reply::empty(401).header("www-authenticate", format!("Digest realm=\"r\", qop=\"auth\", {rest}"))
+    };
+    let server = Server::start(move |request| match request.index {
+        0 => challenge("nonce=\"one\""),
+        3 => challenge("nonce=\"two\", stale=true"),
+        _ => ok(),
+    });
+    let auth = "auth = { type = 'digest', username = 'ann', password = 'open sesame' }";
+    Sandbox::new().job(job(&server.url(""), auth, 4, "")).run().assert_rows([1; 4]);
+    let sent = authorizations(&server);
+    assert_eq!(sent.len(), 6);
+    for (header, (nonce, count)) in
+        sent[1..].iter().zip([("one", 1), ("one", 2), ("one", 3), ("two", 1), ("two", 2)])
+    {
+        assert!(
+            header.contains(&format!("nonce=\"{nonce}\"")) && header.contains(&format!("nc={count:08}")),
+            "{header}"
+        );
+    }
+}
+
+#[test]
+#[cfg_attr(not(suites), ignore = "needs the public suites")]
+fn digest_vectors() {
+    let cases = std::fs::read(suites().join("rfc7616-digest/cases.json")).unwrap();
+    let cases: Vec<Value> = serde_json::from_slice(&cases).unwrap();
+    assert_eq!(cases.len(), 7);
+    for case in cases {
+        let text = |name: &str| case[name].as_str().unwrap_or_default();
+        let login =
+            net::Login { username: text("username").into(), password: Secret::new(text("password").into()) };
+        let request = net::Request {
+            method: text("method").parse().unwrap(),
+            url: Url::parse(&format!("http://example.org{}", text("uri"))).unwrap(),
+            headers: Default::default(),
+            body: Default::default(),
+            identity: false,
+        };
+        let header = digest_response(text("www_authenticate"), &login, &request, text("cnonce")).unwrap();
+        let header = header.to_str().unwrap();
+        assert!(header.contains(&format!("response=\"{}\"", text("response"))), "{}: {header}", case["name"]);
+        assert!(header.contains(text("username_hash")) && header.contains(text("nc")), "{header}");
+    }
+}
+
+#[test]
+#[cfg_attr(not(peers), ignore = "needs ci/install")]
+fn digest_against_apache() {
+    let apache = Peer::start(|port, folder| {
+        // The hash is MD5 of `ann:rows:open sesame`.
+        folder.write("users", "ann:rows:7d823826a3b4fd0a631a3f88e7712ba3\n");
+        folder.write("item", "[1]");
+        let modules = ["mpm_event", "auth_digest", "authn_core", "authn_file", "authz_core", "authz_user"]
+            .map(|name| format!("LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n"));
+        let config = format!(
+            "{}ServerName localhost\nListen 127.0.0.1:{port}\nPidFile pid\nErrorLog peer.log\nDefaultRuntimeDir .
+            DocumentRoot .\nCustomLog access.log %>s
+            <Location />\nForceType application/json
+            AuthType Digest\nAuthName rows\nAuthUserFile users\nRequire valid-user\n</Location>",
+            modules.concat()
+        );
+        let mut apache = tool("apache2");
+        apache.args(["-X", "-d"]).arg(folder.dir()).arg("-f").arg(folder.write("httpd.conf", config));
+        apache
+    });
+    let auth = |password| format!("auth = {{ type = 'digest', username = 'ann', password = '{password}' }}");
+    let log = || apache.folder().read("access.log");
+
+    Sandbox::new()
+        .job(job(&apache.url(""), &auth("open sesame"), 200, "concurrency = 4"))
+        .run()
+        .assert_rows([1; 200]);
+    wait_until("every request is logged", || log().matches("200").count() == 200);
+    assert!(log().matches("401").count() <= 4);
+
+    Sandbox::new()
+        .job(job(&apache.url(""), &auth("open barley"), 1, ""))
+        .run()
+        .assert_code(1)
+        .assert_says("401");
+}
+
+#[test]
+fn cookies_are_kept_only_on_request_and_by_their_rules() {
+    for (connection, expected) in [("cookies = true", [None, Some("sid=4f9a1c77e2"), None]), ("", [None; 3])]
+    {
+        let server = Server::start(|request| match request.index {
+            0 => ok()
+                .header("set-cookie", "sid=4f9a1c77e2; HttpOnly")
+                .header("set-cookie", "other=1; Path=/elsewhere")
+                .header("set-cookie", "foreign=1; Domain=example.org"),
+            _ => ok().header("set-cookie", "sid=; Max-Age=0"),
+        });
+        let outcome = Sandbox::new().job(job(&server.url(""), connection, 3, "")).args(["-vv"]).run();
+        outcome.assert_rows([1; 3]).assert_hides("4f9a1c77e2");
+        assert_eq!(
+            server.requests().iter().map(|request| request.header("cookie")).collect::<Vec<_>>(),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_cookie_jar_is_bounded_and_keeps_the_newest() {
+    let server = Server::start(|request| ok().header("set-cookie", format!("c{}=1", request.index)));
+    Sandbox::new().job(job(&server.url(""), "cookies = true", 200, "")).run().assert_success();
+    let cookies = server.requests()[199].header("cookie").unwrap().to_owned();
+    assert!(cookies.split("; ").count() == 180 && cookies.contains("c198=") && !cookies.contains("c0="));
+}
+
+#[test]
+fn a_query_key_is_in_no_message_summary_or_state() {
+    let server = Server::start(|request| match request.index {
+        0 => ok().header("link", format!("<{}&page=2>; rel=next", request.target)),
+        _ => Reply::json(json!({ "error": "bad request", "url": request.target })).status(400),
+    });
+    let auth = "auth = { type = 'api_key', value = 'a/91c4e07b', query = 'who' }\nretry = { times = 1, delay = '1ms' }";
+    let step = "paginate = { type = 'link' }\n[output]\npath = 'rows.ndjson'\n[state]\npath = 'state'";
+    for (base, auth, code, says) in [
+        (server.url(""), auth.to_owned(), 1, "bad request"),
+        (format!("http://127.0.0.1:{}", free_port()), auth.to_owned(), 1, "refused"),
+        (server.url(""), auth.replace("query =", "qeury ="), 2, "qeury"),
+        (server.url(""), auth.replace("value =", "valeu ="), 2, "valeu"),
+        (server.url(""), auth.replace("'who' }", "'who'"), 2, "job.toml"),
+    ] {
+        let sandbox = Sandbox::new();
+        let outcome = sandbox.job(job(&base, &auth, 1, step)).args(["-vv"]).run();
+        outcome.assert_code(code).assert_says(says).assert_hides("91c4e07b");
+        let state = std::fs::read(sandbox.path("state")).unwrap_or_default();
+        assert!(!String::from_utf8_lossy(&state).contains("91c4e07b"));
+    }
+}
+
+#[test]
+fn echoed_credentials_are_masked() {
+    let server = Server::start(|request| match request.index {
+        0 => ok().header("set-cookie", "sid=4f9a1c77e2"),
+        _ => Reply::json(json!({ "got": [request.header("authorization"), request.header("cookie")] }))
+            .status(400),
+    });
+    let connection = "cookies = true\nauth = { type = 'basic', username = 'ann', password = 'open sesame' }";
+    let outcome = Sandbox::new().job(job(&server.url(""), connection, 2, "")).run();
+    outcome.assert_code(1).assert_says(r#"["Basic ***","sid=***"]"#);
+}
+
+#[test]
+fn very_verbose_shows_each_request_as_sent() {
+    let server = Server::start(|_| ok());
+    let run = |body: &str| {
+        let connection = "auth = { type = 'bearer', token = '7c1d0f3a' }\nheaders = { X-Tenant = 'acme' }";
+        Sandbox::new().job(job(&server.url(""), connection, 1, body)).args(["-vv"]).run()
+    };
+
+    let outcome = run(&format!("body = '{}'", "é".repeat(5000)));
+    outcome.assert_says(&format!("> POST {}\n", server.url("/item?n=0"))).assert_says("< HTTP/1.1 200 OK");
+    outcome.assert_says(&format!("> {}… (10000 bytes in all)", "é".repeat(4096)));
+    let sent = &server.requests()[0].headers;
+    for (name, value) in sent {
+        outcome.assert_says(&format!("> {name}: {}\n", value.replace("7c1d0f3a", "***")));
+    }
+    assert_eq!(
+        outcome.stderr.lines().filter(|line| line.starts_with("> ") && line.contains(": ")).count(),
+        sent.len()
+    );
+
+    run("body_base64 = 'AAEC/w=='").assert_says("(4 bytes of binary data)");
+    run("form = { user = 'ann', password = 'pw' }").assert_says("user=ann&password=***");
+}
