@@ -104,18 +104,15 @@ fn the_token_response_is_in_scope_and_its_tokens_are_masked() {
 
 #[test]
 fn a_bad_token_response_fails_the_run_and_says_why() {
-    let cases: [(fn() -> Reply, &str); 5] = [
-        (|| Reply::json(json!({ "error": "invalid_client" })).status(401), "auth.client_secret"),
-        (
-            || Reply::json(json!({ "ok": false, "error": "team_disabled" })),
-            "has no `access_token`; team_disabled",
-        ),
-        (|| Reply::json(json!({ "accessToken": "ya29.5be1d0" })), "accessToken"),
-        (|| Reply::new("text/html", "<h1>Sign in</h1>"), "auth.token_url"),
-        (|| Reply::json(" ".repeat(2 << 20)), "1 MiB"),
-    ];
-    for (reply, says) in cases {
-        let server = Server::start(move |_| reply());
+    for (status, body, says) in [
+        (401, r#"{"error":"invalid_client"}"#, "auth.client_secret"),
+        (200, r#"{"ok":false,"error":"team_disabled"}"#, "has no `access_token`; team_disabled"),
+        (200, r#"{"accessToken":"ya29.5be1d0"}"#, "accessToken"),
+        (200, "<h1>Sign in</h1>", "auth.token_url"),
+        (200, &" ".repeat(2 << 20), "1 MiB"),
+    ] {
+        let body = body.to_owned();
+        let server = Server::start(move |_| Reply::json(&body).status(status));
         let job = job(&server.url(""), &oauth2(&server.url("/token"), CLIENT), 5, "on_error = 'skip'");
         Sandbox::new().job(job).run().assert_code(1).assert_says(says).assert_hides("5be1d0");
         assert_eq!(server.targets(), ["/token"]);
