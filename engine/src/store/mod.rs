@@ -1,1 +1,32 @@
 //! Inputs, outputs and the state file.
+//!
+//! A [`Store`] writes blocks to all the outputs of a run, and saves checkpoints that cover them together. However
+//! a run stops, opening the store again with its [`StateFile`] brings every output to the last checkpoint.
+
+mod columns;
+mod disk;
+mod error;
+mod file;
+mod journal;
+mod lane;
+mod number;
+mod output;
+mod settings;
+mod sink;
+mod state;
+mod types;
+mod writer;
+
+pub use error::{Error, Result};
+pub use output::Report;
+pub use settings::{Compression, Database, Format, Formulas, OutputSettings, Target, WriteMode};
+pub use state::StateFile;
+pub use types::ColumnType;
+pub use writer::Store;
+
+/// How many threads can run at once.
+fn cores() -> usize {
+    static CORES: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}

@@ -1,0 +1,123 @@
+//! Which binary types hold a JSON number without changing its value.
+
+use std::io::{Cursor, Write};
+
+use flumen_codecs::json::span;
+
+/// The digits of the widest fixed-point type.
+pub(super) const MAX_PRECISION: u8 = 38;
+
+/// The number as a 64-bit integer, if it is written as one.
+pub(super) fn integer(number: &[u8]) -> Option<i64> {
+    str::from_utf8(number).ok()?.parse().ok()
+}
+
+/// The double nearest to the number, if it is finite.
+pub(super) fn nearest_double(number: &[u8]) -> Option<f64> {
+    str::from_utf8(number).ok()?.parse().ok().filter(|double: &f64| double.is_finite())
+}
+
+/// The number as a double, if that prints as the same value. Integers above 2^53 never do.
+pub(super) fn double(number: &[u8]) -> Option<f64> {
+    let double = nearest_double(number)?;
+    if !number.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E')) {
+        return integer(number).is_some_and(|whole| whole.unsigned_abs() <= 1 << 53).then_some(double);
+    }
+    // Every decimal of up to 15 digits survives the trip through a normal double.
+    if number.len() <= 16 && double.is_normal() {
+        return Some(double);
+    }
+    let mut printed = Cursor::new([0; 32]);
+    write!(printed, "{double:e}").ok()?;
+    let printed = &printed.get_ref()[..printed.position() as usize];
+    span::compare_numbers(number, printed).is_eq().then_some(double)
+}
+
+/// A number as `digits × 10^exponent`, where `digits` does not end in zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fixed {
+    digits: i128,
+    exponent: i32,
+}
+
+impl Fixed {
+    /// `None` if the number has more than 38 significant digits, or an enormous exponent.
+    pub(super) fn parse(number: &[u8]) -> Option<Self> {
+        let mut parts = number.splitn(2, |byte| matches!(byte, b'e' | b'E'));
+        let mantissa = parts.next()?;
+        let mut exponent =
+            parts.next().map_or(Some(0), |power| i16::try_from(integer(power)?).ok().map(i32::from))?;
+        let (mut digits, mut zeros, mut in_fraction) = (0i128, 0u32, false);
+        for &byte in mantissa {
+            match byte {
+                b'0' => zeros += u32::from(digits != 0),
+                b'1'..=b'9' => {
+                    digits = digits
+                        .checked_mul(10i128.checked_pow(zeros + 1)?)?
+                        .checked_add((byte - b'0').into())?;
+                    zeros = 0;
+                }
+                _ => {
+                    in_fraction |= byte == b'.';
+                    continue;
+                }
+            }
+            exponent = exponent.checked_sub(in_fraction.into())?;
+        }
+        let exponent = if digits == 0 { 0 } else { exponent.checked_add_unsigned(zeros)? };
+        Some(Self { digits: if mantissa.starts_with(b"-") { -digits } else { digits }, exponent })
+    }
+
+    /// How many digits it needs after the point.
+    pub(super) fn scale(self) -> u32 {
+        self.exponent.min(0).unsigned_abs()
+    }
+
+    /// How many digits it needs before the point.
+    pub(super) fn whole_digits(self) -> u32 {
+        self.digits
+            .unsigned_abs()
+            .checked_ilog10()
+            .map_or(0, |log| (log + 1).saturating_add_signed(self.exponent))
+    }
+
+    /// The number times `10^scale`, if that is an integer of at most `precision` digits.
+    pub(super) fn scaled(self, precision: u8, scale: u8) -> Option<i128> {
+        if self.scale() > scale.into() || self.whole_digits() > precision.checked_sub(scale)?.into() {
+            return None;
+        }
+        self.digits.checked_mul(10i128.checked_pow(u32::from(scale).checked_add_signed(self.exponent)?)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_double_is_used_only_when_it_keeps_the_value() {
+        for exact in
+            ["0", "1.10", "0.1", "-0.0", "9007199254740992", "0.30000000000000004", "1e308", "5e-324"]
+        {
+            assert!(double(exact.as_bytes()).is_some(), "{exact}");
+        }
+        for inexact in ["9007199254740993", "0.1000000000000000055", "1e400", "1e-400", "1.2345e-323"] {
+            assert_eq!(double(inexact.as_bytes()), None, "{inexact}");
+        }
+    }
+
+    #[test]
+    fn fixed_point_never_rounds() {
+        let scaled = |text: &str, precision, scale| Fixed::parse(text.as_bytes())?.scaled(precision, scale);
+        assert_eq!(scaled("-12.50", 4, 1), Some(-125));
+        assert_eq!(scaled("1200", 6, 2), Some(120_000));
+        assert_eq!(scaled("1.5e+2", 3, 0), Some(150));
+        assert_eq!(scaled("0.00", 1, 0), Some(0));
+        assert_eq!(scaled("0.012", 3, 3), Some(12));
+        assert_eq!(scaled("1.25", 9, 1), None);
+        assert_eq!(scaled("1000", 4, 1), None);
+        assert_eq!(scaled("1e400", 38, 0), None);
+        assert_eq!(scaled(&"9".repeat(38), 38, 0), Some(10i128.pow(38) - 1));
+        assert_eq!(scaled(&"9".repeat(40), 38, 0), None);
+    }
+}

@@ -1,0 +1,155 @@
+//! One output: its sink, and what is the same for every kind of sink.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use flumen_codecs::Block;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::error::At;
+use super::sink::{Opening, Sink};
+use super::{ColumnType, Error, Format, OutputSettings, Result, Target, WriteMode, disk, file, types};
+
+const WORK_PREFIX: &str = "flumen-rows-";
+
+/// What a complete run wrote to one output, counting the attempts that it continued.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    /// The output, as messages name it.
+    pub target: String,
+    /// How many rows it was given.
+    pub rows: u64,
+    /// How many CSV cells got an apostrophe so that a spreadsheet does not run them.
+    pub formulas_guarded: u64,
+}
+
+/// An output's part of a checkpoint.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct OutputMark {
+    identity: String,
+    /// Names the output's working directory, so that an abandoned run's files never pass for a later run's.
+    id: u64,
+    rows: u64,
+    pub(super) sink: Value,
+}
+
+pub(super) struct Output {
+    pub(super) sink: Box<dyn Sink>,
+    name: String,
+    types: Vec<(String, ColumnType)>,
+    work: PathBuf,
+    mark: OutputMark,
+}
+
+impl Output {
+    /// Opens the outputs, at `marks` if the run that left them is resumed. Their working directories go in `work`.
+    pub(super) fn open_all(
+        all: &[OutputSettings],
+        work: &Path,
+        marks: &[OutputMark],
+        resume: bool,
+    ) -> Result<Vec<Self>> {
+        let resume = resume && !marks.is_empty();
+        let mut outputs: Vec<Self> = Vec::new();
+        for settings in all {
+            let identity = identity(settings);
+            let mark = marks.iter().find(|mark| mark.identity == identity);
+            let opened = if resume && mark.is_none() {
+                Err(Error::stale("the checkpoint was taken with other outputs"))
+            } else {
+                Self::open(settings, identity, work, mark, resume)
+            };
+            match opened {
+                Ok(output) => outputs.push(output),
+                Err(error) => {
+                    outputs.iter_mut().for_each(|output| _ = output.sink.close(false));
+                    return Err(error.during(format_args!("cannot write {}", settings.target)));
+                }
+            }
+        }
+        Ok(outputs)
+    }
+
+    fn open(
+        settings: &OutputSettings,
+        identity: String,
+        work: &Path,
+        last: Option<&OutputMark>,
+        resume: bool,
+    ) -> Result<Self> {
+        let mark = match last {
+            Some(last) if resume => last.clone(),
+            _ => OutputMark { identity, id: fastrand::u64(..), rows: 0, sink: Value::Null },
+        };
+        let work = work.join(format!("{WORK_PREFIX}{:016x}", mark.id));
+        let sink = open_sink(Opening { settings, work: &work, mark: last.map(|last| &last.sink), resume })?;
+        Ok(Self { sink, name: settings.target.to_string(), types: settings.types.clone(), work, mark })
+    }
+
+    /// Removes the working directories in `work` that belong to none of `outputs`.
+    pub(super) fn sweep(outputs: &[Self], work: &Path) -> Result<()> {
+        let names = disk::list(work)?;
+        let paths = names.iter().filter(|name| name.starts_with(WORK_PREFIX)).map(|name| work.join(name));
+        let mut abandoned = paths.filter(|path| outputs.iter().all(|output| output.work != *path));
+        abandoned.try_for_each(|path| fs::remove_dir_all(&path).at(&path))
+    }
+
+    pub(super) fn write(&mut self, block: &Block) -> Result<()> {
+        self.mark.rows += block.rows() as u64;
+        match self.types.as_slice() {
+            [] => self.sink.write(block),
+            given => self.sink.write(&types::cast_block(given, block)?),
+        }
+    }
+
+    /// The mark of the rows written so far, and the files to sync before it is saved.
+    pub(super) fn prepare(&mut self) -> Result<(OutputMark, Vec<File>)> {
+        let prepared = self.sink.prepare()?;
+        Ok((OutputMark { sink: prepared.mark, ..self.mark.clone() }, prepared.files))
+    }
+
+    /// Ends the output. Its working directory stays only if the run is `resumable`.
+    pub(super) fn close(&mut self, complete: bool, resumable: bool) -> Result<Report> {
+        self.sink.close(complete)?;
+        if !resumable && self.work.exists() {
+            fs::remove_dir_all(&self.work).at(&self.work)?;
+        }
+        let formulas_guarded = self.sink.formulas_guarded();
+        Ok(Report { target: self.name.clone(), rows: self.mark.rows, formulas_guarded })
+    }
+
+    /// Names the output in one of its errors.
+    pub(super) fn blame(&self, error: Error) -> Error {
+        error.during(format_args!("cannot write {}", self.name))
+    }
+}
+
+/// What must be the same for a mark to apply to an output, whatever directory the run was started in.
+fn identity(settings: &OutputSettings) -> String {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let place = match &settings.target {
+        Target::Stdout => "-".to_owned(),
+        Target::File(path) => name(path),
+        Target::Table { table, .. } => table.clone(),
+    };
+    format!("{place} {:?} {:?}", settings.format, settings.write)
+}
+
+fn open_sink(opening: Opening) -> Result<Box<dyn Sink>> {
+    let settings = opening.settings;
+    match (&settings.target, settings.write) {
+        (Target::Table { key, .. }, WriteMode::Merge) if key.is_empty() => {
+            Err(Error::new("`write = \"merge\"` needs a `key`"))
+        }
+        (Target::Table { .. }, _) => Err(Error::new("this build of flumen cannot write to that database")),
+        (_, WriteMode::Merge) => Err(Error::new("`write = \"merge\"` needs a `database` and a `table`")),
+        (Target::File(_), WriteMode::Append) if !settings.format.can_append() => Err(Error::new(
+            "a Parquet file or a JSON array cannot be appended to; put `{{ run.started }}` in its `path`",
+        )),
+        _ if settings.format == Format::Parquet => {
+            Err(Error::new("this build of flumen cannot write Parquet"))
+        }
+        _ => file::open(opening),
+    }
+}
