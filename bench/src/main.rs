@@ -1,3 +1,133 @@
-//! The side-by-side harness.
+//! Times flumen beside purpose-built programs: `cargo run --release -p flumen-bench`.
 
-fn main() {}
+mod baseline;
+mod chart;
+mod data;
+mod nginx;
+mod process;
+mod race;
+mod report;
+mod shape;
+mod workloads;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use crate::nginx::Nginx;
+use crate::race::{PACKAGE, Track};
+use crate::report::Report;
+use crate::workloads::WORKLOADS;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Times flumen beside purpose-built programs, after checking that their outputs agree.
+///
+/// Needs Linux, two cores, and what ci/install installs. Fails if a program fails or disagrees,
+/// but not for a missed goal.
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// The workloads to run [default: all]
+    #[arg(value_parser = WORKLOADS.iter().map(|workload| workload.name).collect::<Vec<_>>())]
+    workloads: Vec<String>,
+    #[command(flatten)]
+    recipe: data::Recipe,
+    /// Timed runs of each program
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Also time the tools that users have today: curl with jq, DuckDB and dlt
+    #[arg(long)]
+    tools: bool,
+    /// Time this binary, and do not build one
+    #[arg(long, value_name = "PATH")]
+    flumen: Option<PathBuf>,
+    /// Where to write the results [default: target/bench/results.json]
+    #[arg(long, value_name = "PATH")]
+    json: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Run one baseline against a server that is already up
+    Baseline(baseline::Baseline),
+    /// Print an SVG bar chart of earlier results
+    Chart {
+        /// The file that a run wrote
+        json: PathBuf,
+    },
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    match arguments.action {
+        Some(Action::Baseline(baseline)) => baseline.run(),
+        Some(Action::Chart { json }) => {
+            let text = fs::read(&json).with_context(|| format!("cannot read {}", json.display()))?;
+            print!("{}", chart::draw(&serde_json::from_slice(&text)?));
+            Ok(())
+        }
+        None => compare(arguments),
+    }
+}
+
+fn compare(arguments: Arguments) -> Result<()> {
+    ensure!(!cfg!(debug_assertions), "the baselines are part of this program, so run it with --release");
+    let program = env::current_exe()?;
+    let target = program.ancestors().nth(2).context("this program is not in cargo's target folder")?;
+    let flumen = match arguments.flumen {
+        Some(path) => path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?,
+        None => build_flumen(target)?,
+    };
+    let data = arguments.recipe.make(&target.join("bench"))?;
+    let mut report = Report { machine: processor()?, data: data.description.clone(), races: Vec::new() };
+    let track =
+        Track { nginx: Nginx::start(&data.dir)?, data, flumen, runs: arguments.runs, tools: arguments.tools };
+
+    println!("{}", report.heading());
+    let chosen =
+        |name| arguments.workloads.is_empty() || arguments.workloads.iter().any(|given| given == name);
+    let mut failed = Vec::new();
+    for workload in WORKLOADS.iter().filter(|workload| chosen(workload.name)) {
+        match track.race(workload) {
+            Ok(race) => {
+                print!("{race}");
+                report.races.push(race);
+            }
+            Err(error) => {
+                eprintln!("{}: {error:#}", workload.name);
+                failed.push(workload.name);
+            }
+        }
+    }
+
+    let json = arguments.json.unwrap_or_else(|| target.join("bench/results.json"));
+    let text = serde_json::to_string_pretty(&report)? + "\n";
+    fs::write(&json, text).with_context(|| format!("cannot write {}", json.display()))?;
+    eprintln!("wrote {}", json.display());
+    ensure!(failed.is_empty(), "no result for {}", failed.join(", "));
+    Ok(())
+}
+
+/// Builds it as a user would: alone, so that no feature of a baseline's dependencies reaches it.
+fn build_flumen(target: &Path) -> Result<PathBuf> {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo
+        .args(["build", "--release", "--package", "flumen", "--target-dir"])
+        .arg(target)
+        .current_dir(PACKAGE);
+    ensure!(cargo.status().context("cannot run cargo")?.success(), "flumen does not build");
+    Ok(target.join("release/flumen"))
+}
+
+fn processor() -> Result<String> {
+    let info = fs::read_to_string("/proc/cpuinfo")?;
+    let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    Ok(model.map_or(env::consts::ARCH, |(_, name)| name).to_owned())
+}
