@@ -3,11 +3,15 @@
 Usage: oauth2_server.py PORT. The client's public key, if any, is `client.pub` in the working directory.
 """
 
+# Authlib ships no types.
+# mypy: allow-subclassing-any
+
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 from authlib.integrations.flask_oauth2 import AuthorizationServer
 from authlib.oauth2 import rfc7523, rfc7636
@@ -30,13 +34,13 @@ class Issued:
     code_challenge: str = ""
     code_challenge_method: str = ""
 
-    def get_scope(self):
+    def get_scope(self) -> str:
         return self.scope
 
-    def get_redirect_uri(self):
+    def get_redirect_uri(self) -> str:
         return self.redirect_uri
 
-    def check_client(self, client):
+    def check_client(self, client: object) -> bool:
         return True
 
 
@@ -56,17 +60,17 @@ refresh_tokens: dict[str, Issued] = {}
 seen_ids: set[str] = set()
 
 
-def find_client(client_id):
+def find_client(client_id: str) -> SimpleNamespace | None:
     return CLIENT if client_id == CLIENT.client_id else None
 
 
-def save_token(token, _request):
+def save_token(token: dict[str, str], _request: object) -> None:
     access_tokens[token["access_token"]] = Issued(token.get("scope", ""))
     if "refresh_token" in token:
         refresh_tokens[token["refresh_token"]] = Issued(token.get("scope", ""))
 
 
-def public_key(_self, _client):
+def public_key(_self: object, _client: object) -> object:
     return jwk.import_key(Path("client.pub").read_text(), Path("client.kty").read_text())
 
 
@@ -75,58 +79,58 @@ class ClientCredentials(grants.ClientCredentialsGrant):
 
 
 class Code(grants.AuthorizationCodeGrant):
-    def save_authorization_code(self, code, request):
+    def save_authorization_code(self, code: str, request: Any) -> None:
         data = request.payload.data
         codes[code] = Issued(
             data["scope"], data["redirect_uri"], data["code_challenge"], data["code_challenge_method"]
         )
 
-    def query_authorization_code(self, code, client):
+    def query_authorization_code(self, code: str, client: object) -> Issued | None:
         return codes.pop(code, None)
 
-    def delete_authorization_code(self, authorization_code):
+    def delete_authorization_code(self, authorization_code: object) -> None:
         """Looking it up has used it up."""
 
-    def authenticate_user(self, authorization_code):
+    def authenticate_user(self, authorization_code: object) -> str:
         return "user"
 
 
 class Refresh(grants.RefreshTokenGrant):
     INCLUDE_NEW_REFRESH_TOKEN = True
 
-    def authenticate_refresh_token(self, refresh_token):
+    def authenticate_refresh_token(self, refresh_token: str) -> Issued | None:
         return refresh_tokens.pop(refresh_token, None)
 
-    def revoke_old_credential(self, refresh_token):
+    def revoke_old_credential(self, refresh_token: object) -> None:
         """Looking it up has used it up."""
 
-    def authenticate_user(self, refresh_token):
+    def authenticate_user(self, refresh_token: object) -> str:
         return "user"
 
 
 class JwtBearer(rfc7523.JWTBearerGrant):
     resolve_client_public_key = public_key
 
-    def resolve_issuer_client(self, issuer):
+    def resolve_issuer_client(self, issuer: str) -> SimpleNamespace | None:
         return find_client(issuer)
 
-    def get_audiences(self):
+    def get_audiences(self) -> list[str]:
         return AUDIENCES
 
-    def authenticate_user(self, subject):
+    def authenticate_user(self, subject: str) -> str:
         return subject
 
-    def has_granted_permission(self, client, user):
+    def has_granted_permission(self, client: object, user: object) -> bool:
         return True
 
 
 class ClientAssertion(rfc7523.JWTBearerClientAssertion):
     resolve_client_public_key = public_key
 
-    def get_audiences(self):
+    def get_audiences(self) -> list[str]:
         return AUDIENCES
 
-    def validate_jti(self, claims, jti):
+    def validate_jti(self, claims: object, jti: str) -> bool:
         is_new = jti not in seen_ids
         seen_ids.add(jti)
         return is_new
@@ -142,18 +146,18 @@ for grant in (ClientCredentials, Refresh, JwtBearer):
 
 
 @app.get("/authorize")
-def authorize():
+def authorize() -> Any:
     consent = server.get_consent_grant(end_user="user")
     return server.create_authorization_response(grant_user="user", grant=consent)
 
 
 @app.post("/token")
-def token():
+def token() -> Any:
     return server.create_token_response()
 
 
 @app.get("/data")
-def data():
+def data() -> Any:
     issued = access_tokens.get(request.headers.get("Authorization", "").removeprefix("Bearer "))
     return {"scope": issued.scope} if issued else ({}, 401)
 
