@@ -6,9 +6,15 @@
 mod block;
 mod error;
 mod frame;
+mod ndjson;
+mod simd;
+mod sse;
+mod text;
 
 pub mod json;
 
 pub use block::{Block, BlockBuilder, Rows};
 pub use error::{Error, ErrorKind};
 pub use frame::{Ending, Event, Frame, Framer, Limits, Place, Records};
+pub use ndjson::Ndjson;
+pub use sse::{Sse, SseData};

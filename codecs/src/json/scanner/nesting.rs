@@ -1,0 +1,136 @@
+//! The walk over the brackets.
+
+use super::{FOLD, HISTORY, Scratch};
+use crate::simd::{Set, Simd, first, window, window_mut};
+
+/// The two bits that stand for an open container, and for none.
+pub(super) const NONE: u8 = 0;
+pub(super) const ARRAY: u8 = 1;
+pub(super) const OBJECT: u8 = 2;
+
+/// The brackets, once [`FOLD`] is set.
+const BRACKETS: Set = Set::new(b"{}");
+/// How many containers fit a word, with two bits left to show a fault.
+const PACKED: usize = 31;
+
+/// For each bracket, what to XOR the stack with once it is rotated. A closing bracket that matches clears the
+/// bits that the rotation brought to the top.
+static FLIPS: [u64; 256] = {
+    let mut flips = [0; 256];
+    flips[b'[' as usize] = ARRAY as u64;
+    flips[b'{' as usize] = OBJECT as u64;
+    flips[b']' as usize] = (ARRAY as u64) << 62;
+    flips[b'}' as usize] = (OBJECT as u64) << 62;
+    flips
+};
+/// For each bracket, how far left to rotate the stack.
+static TURNS: [u8; 256] = {
+    let mut turns = [62; 256];
+    turns[b'[' as usize] = 2;
+    turns[b'{' as usize] = 2;
+    turns
+};
+
+/// The open containers.
+#[derive(Debug)]
+pub(super) struct Nesting {
+    /// Two bits for each, the innermost lowest. Not used while `deep` is.
+    packed: u64,
+    /// One byte for each, the innermost last, while they are too many for `packed`.
+    deep: Vec<u8>,
+    limit: usize,
+}
+
+/// How a walk ended.
+pub(super) enum Walk {
+    Good(Nesting),
+    /// This token is a `]` with no container open.
+    Left(usize),
+    /// A bracket does not match, or is too deep.
+    Bad,
+}
+
+impl Nesting {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { packed: 0, deep: Vec::new(), limit }
+    }
+
+    pub(super) fn innermost(&self) -> u8 {
+        self.deep.last().copied().unwrap_or(self.packed as u8 & 3)
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.unpacked().len() >= self.limit
+    }
+
+    /// Fills `contexts` from the tokens before `end`.
+    #[inline(always)]
+    pub(super) fn walk<S: Simd>(&self, simd: S, end: usize, scratch: &mut Scratch) -> Walk {
+        let mut count = 0;
+        for at in (HISTORY..end).step_by(64) {
+            let (tokens, brackets) = brackets_at(simd, &scratch.tokens, at, end);
+            simd.compress(tokens, brackets, window_mut(&mut scratch.brackets, count));
+            count += brackets.count_ones() as usize;
+        }
+
+        let (mut packed, mut seen) = (self.packed, 0);
+        scratch.contexts[0] = packed as u8;
+        for (&bracket, context) in scratch.brackets[..count].iter().zip(&mut scratch.contexts[1..]) {
+            packed = packed.rotate_left(TURNS[usize::from(bracket)].into()) ^ FLIPS[usize::from(bracket)];
+            seen |= packed;
+            *context = packed as u8;
+        }
+        if self.deep.is_empty() && seen >> (2 * self.limit.min(PACKED)) == 0 {
+            return Walk::Good(Self { packed, ..Self::new(self.limit) });
+        }
+
+        let mut before = match self.walk_slowly(&scratch.brackets[..count], &mut scratch.contexts) {
+            Walk::Left(bracket) => bracket as u32,
+            walk => return walk,
+        };
+        let mut at = HISTORY;
+        loop {
+            let (_, brackets) = brackets_at(simd, &scratch.tokens, at, end);
+            if before < brackets.count_ones() {
+                return Walk::Left(at + simd.deposit(1 << before, brackets).trailing_zeros() as usize);
+            }
+            before -= brackets.count_ones();
+            at += 64;
+        }
+    }
+
+    /// Takes any depth, and finds the bracket at fault. [`Walk::Left`] counts brackets here, not tokens.
+    #[cold]
+    fn walk_slowly(&self, brackets: &[u8], contexts: &mut [u8]) -> Walk {
+        let mut open = self.unpacked();
+        contexts[0] = self.innermost();
+        for (index, (&bracket, context)) in brackets.iter().zip(&mut contexts[1..]).enumerate() {
+            let container = if bracket & FOLD == 0 { ARRAY } else { OBJECT };
+            if bracket | FOLD == b'{' && open.len() < self.limit {
+                open.push(container);
+            } else if bracket == b']' && open.is_empty() {
+                return Walk::Left(index);
+            } else if bracket | FOLD == b'{' || open.pop() != Some(container) {
+                return Walk::Bad;
+            }
+            *context = open.last().copied().unwrap_or(NONE);
+        }
+        if open.len() > PACKED {
+            return Walk::Good(Self { deep: open, ..Self::new(self.limit) });
+        }
+        let packed = open.iter().fold(0, |packed, &container| packed << 2 | u64::from(container));
+        Walk::Good(Self { packed, ..Self::new(self.limit) })
+    }
+
+    fn unpacked(&self) -> Vec<u8> {
+        let packed = (0..PACKED).rev().map(|level| (self.packed >> (2 * level)) as u8 & 3);
+        packed.filter(|&container| container != NONE).chain(self.deep.iter().copied()).collect()
+    }
+}
+
+/// The 64 tokens from `at` on, and the brackets among those before `end`.
+#[inline(always)]
+fn brackets_at<S: Simd>(simd: S, tokens: &[u8], at: usize, end: usize) -> (S::Vector, u64) {
+    let tokens = simd.load(window(tokens, at));
+    (tokens, simd.one_of(simd.or(tokens, FOLD), &BRACKETS) & first((end - at).min(64)))
+}

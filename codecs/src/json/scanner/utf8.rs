@@ -1,0 +1,61 @@
+//! The check of UTF-8, by table 3-7 of the Unicode standard.
+
+use crate::simd::{Simd, first};
+
+/// What a block must know from the one before.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Utf8 {
+    /// The next bytes that must continue a character.
+    continuations: u64,
+    /// If the last byte narrows the range of the next, its bit in the order of [`NARROWING`].
+    narrowed: u64,
+}
+
+/// The first bytes after which some continuations would make an overlong form, a surrogate, or a number past
+/// U+10FFFF, with the range that is ruled out.
+const NARROWING: [(u8, u8, u8); 4] =
+    [(0xe0, 0x80, 0x9f), (0xed, 0xa0, 0xbf), (0xf0, 0x80, 0x8f), (0xf4, 0x90, 0xbf)];
+
+impl Utf8 {
+    /// Whether `bytes` go on well. `wide` lists its blocks that hold or follow a byte that is not ASCII.
+    #[inline(always)]
+    pub(super) fn check<S: Simd>(&mut self, simd: S, bytes: &[u8], wide: &[u8]) -> bool {
+        if self.continuations != 0 && bytes.first().is_some_and(u8::is_ascii) {
+            return false;
+        }
+        let mut errors = 0;
+        for &block in wide {
+            let rest = &bytes[64 * usize::from(block)..];
+            errors |= match rest.first_chunk() {
+                Some(block) => self.errors(simd, simd.load(block), 64),
+                None => self.errors(simd, simd.load_partial(rest), rest.len()),
+            };
+        }
+        errors == 0
+    }
+
+    #[inline(always)]
+    fn errors<S: Simd>(&mut self, simd: S, vector: S::Vector, len: usize) -> u64 {
+        let high = simd.between(vector, 0x80, 0xff);
+        let continuations = simd.between(vector, 0x80, 0xbf);
+        let two = simd.between(vector, 0xc2, 0xdf);
+        let three = simd.between(vector, 0xe1, 0xec);
+        let mut due = u128::from(two | three) << 1 | u128::from(three) << 2 | u128::from(self.continuations);
+        let mut errors = 0;
+
+        let rare = high & !(continuations | two | three);
+        if rare | self.narrowed != 0 {
+            let (three, four) = (simd.between(vector, 0xe0, 0xef), simd.between(vector, 0xf0, 0xf4));
+            due |= u128::from(three | four) << 1 | u128::from(three | four) << 2 | u128::from(four) << 3;
+            errors = rare & !(three | four);
+            let narrowed = std::mem::take(&mut self.narrowed);
+            for (bit, (lead, low, high)) in NARROWING.into_iter().enumerate() {
+                let leads = simd.eq(vector, lead);
+                errors |= (leads << 1 | narrowed >> bit & 1) & simd.between(vector, low, high);
+                self.narrowed |= leads >> (len - 1) << bit;
+            }
+        }
+        self.continuations = (due >> len) as u64;
+        errors | (due as u64 ^ continuations) & first(len)
+    }
+}

@@ -1,0 +1,143 @@
+//! The back end for AVX-512.
+#![allow(unsafe_code)]
+
+use std::arch::x86_64::*;
+use std::sync::LazyLock;
+
+use super::avx2::Avx2;
+use super::{Kernel, Set, Simd};
+
+/// Proof that the processor has AVX-512 F, BW and VBMI2, and all that [`Avx2`] needs.
+#[derive(Clone, Copy)]
+pub(super) struct Avx512(Avx2);
+
+impl Avx512 {
+    #[inline]
+    pub(super) fn new() -> Option<Self> {
+        static PRESENT: LazyLock<Option<Avx512>> = LazyLock::new(|| {
+            let present = is_x86_feature_detected!("avx512f")
+                && is_x86_feature_detected!("avx512bw")
+                && is_x86_feature_detected!("avx512vbmi2");
+            Avx2::new().filter(|_| present).map(Avx512)
+        });
+        *PRESENT
+    }
+
+    #[inline]
+    pub(super) fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        #[target_feature(enable = "avx512f,avx512bw,avx512vbmi2,avx2,bmi1,bmi2,popcnt,pclmulqdq")]
+        fn enabled<K: Kernel>(simd: Avx512, kernel: K) -> K::Output {
+            kernel.run(simd)
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { enabled(self, kernel) }
+    }
+
+    #[inline(always)]
+    fn splat(self, byte: u8) -> __m512i {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm512_set1_epi8(byte.cast_signed()) }
+    }
+
+    /// Moves the bytes in `mask` to the start. Zen 4 and 5 make the zeroing form wait for its destination,
+    /// and Zen 4 runs the form that stores in microcode.
+    #[inline(always)]
+    fn packed(self, vector: __m512i, mask: u64) -> __m512i {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm512_mask_compress_epi8(vector, mask, vector) }
+    }
+}
+
+const PLACES: [u8; 64] = {
+    let mut places = [0; 64];
+    let mut place = 0;
+    while place < 64 {
+        places[place] = place as u8;
+        place += 1;
+    }
+    places
+};
+
+impl Simd for Avx512 {
+    type Vector = __m512i;
+
+    #[inline(always)]
+    fn load(self, bytes: &[u8; 64]) -> __m512i {
+        // SAFETY: `self` proves the features, and there are 64 bytes to read.
+        unsafe { _mm512_loadu_si512(bytes.as_ptr().cast()) }
+    }
+
+    #[inline(always)]
+    fn load_partial(self, bytes: &[u8]) -> __m512i {
+        // SAFETY: `self` proves the features, and the mask admits no byte beyond the slice.
+        unsafe { _mm512_maskz_loadu_epi8(!(u64::MAX << (bytes.len() % 64)), bytes.as_ptr().cast()) }
+    }
+
+    #[inline(always)]
+    fn store(self, vector: __m512i, out: &mut [u8; 64]) {
+        // SAFETY: `self` proves the features, and there are 64 bytes to write.
+        unsafe { _mm512_storeu_si512(out.as_mut_ptr().cast(), vector) }
+    }
+
+    #[inline(always)]
+    fn or(self, vector: __m512i, bits: u8) -> __m512i {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm512_or_si512(vector, self.splat(bits)) }
+    }
+
+    #[inline(always)]
+    fn replace(self, vector: __m512i, mask: u64, byte: u8) -> __m512i {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm512_mask_mov_epi8(vector, mask, self.splat(byte)) }
+    }
+
+    #[inline(always)]
+    fn eq(self, vector: __m512i, byte: u8) -> u64 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm512_cmpeq_epi8_mask(vector, self.splat(byte)) }
+    }
+
+    #[inline(always)]
+    fn between(self, vector: __m512i, low: u8, high: u8) -> u64 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm512_cmple_epu8_mask(_mm512_sub_epi8(vector, self.splat(low)), self.splat(high - low)) }
+    }
+
+    #[inline(always)]
+    fn one_of(self, vector: __m512i, set: &Set) -> u64 {
+        // SAFETY: `self` proves the features.
+        unsafe { _mm512_cmpeq_epi8_mask(_mm512_shuffle_epi8(self.load(&set.by_nibble), vector), vector) }
+    }
+
+    #[inline(always)]
+    fn compress(self, vector: __m512i, mask: u64, out: &mut [u8; 64]) {
+        self.store(self.packed(vector, mask), out);
+    }
+
+    #[inline(always)]
+    fn positions(self, mask: u64, base: u32, out: &mut [u32; 64]) {
+        let mut places = self.packed(self.load(&PLACES), mask);
+        for (quarter, out) in out.as_chunks_mut::<16>().0.iter_mut().enumerate() {
+            // SAFETY: `self` proves the features, and there are 16 items to write.
+            unsafe {
+                let wide = _mm512_cvtepu8_epi32(_mm512_castsi512_si128(places));
+                let wide = _mm512_add_epi32(wide, _mm512_set1_epi32(base.cast_signed()));
+                _mm512_storeu_si512(out.as_mut_ptr().cast(), wide);
+                places = _mm512_alignr_epi32::<4>(places, places);
+            }
+            if quarter == 1 && mask.count_ones() <= 32 {
+                break;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn deposit(self, bits: u64, mask: u64) -> u64 {
+        self.0.deposit(bits, mask)
+    }
+
+    #[inline(always)]
+    fn prefix_xor(self, mask: u64) -> u64 {
+        self.0.prefix_xor(mask)
+    }
+}

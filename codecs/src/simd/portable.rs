@@ -1,0 +1,102 @@
+//! The back end for any processor.
+
+use wide::{i8x16, u8x16};
+
+use super::{Bits, Kernel, Set, Simd};
+
+#[derive(Clone, Copy)]
+pub(super) struct Portable;
+
+impl Portable {
+    #[inline(never)]
+    pub(super) fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        kernel.run(self)
+    }
+}
+
+/// The mask of the bytes for which `test` gives all ones.
+#[inline(always)]
+fn mask(vector: [u8x16; 4], test: impl Fn(u8x16) -> u32) -> u64 {
+    let [a, b, c, d] = vector;
+    u64::from(test(a) | test(b) << 16) | u64::from(test(c) | test(d) << 16) << 32
+}
+
+impl Simd for Portable {
+    type Vector = [u8x16; 4];
+
+    #[inline(always)]
+    fn load(self, bytes: &[u8; 64]) -> Self::Vector {
+        wide::bytemuck::cast(*bytes)
+    }
+
+    #[inline(always)]
+    fn store(self, vector: Self::Vector, out: &mut [u8; 64]) {
+        *out = wide::bytemuck::cast(vector);
+    }
+
+    #[inline(always)]
+    fn or(self, [a, b, c, d]: Self::Vector, bits: u8) -> Self::Vector {
+        let bits = u8x16::splat(bits);
+        [a | bits, b | bits, c | bits, d | bits]
+    }
+
+    #[inline(always)]
+    fn replace(self, vector: Self::Vector, mask: u64, byte: u8) -> Self::Vector {
+        let mut bytes = wide::bytemuck::cast::<_, [u8; 64]>(vector);
+        for place in Bits(mask) {
+            bytes[place] = byte;
+        }
+        self.load(&bytes)
+    }
+
+    #[inline(always)]
+    fn eq(self, vector: Self::Vector, byte: u8) -> u64 {
+        mask(vector, |part| part.simd_eq(u8x16::splat(byte)).to_bitmask())
+    }
+
+    #[inline(always)]
+    fn between(self, vector: Self::Vector, low: u8, high: u8) -> u64 {
+        // Moves `low` to the least signed byte, so that one signed comparison tests both ends.
+        let shift = u8x16::splat(0x80u8.wrapping_sub(low));
+        let end = i8x16::splat((high - low + 1).wrapping_add(0x80).cast_signed());
+        mask(vector, |part| wide::bytemuck::cast::<_, i8x16>(part + shift).simd_lt(end).to_bitmask())
+    }
+
+    #[inline(always)]
+    fn one_of(self, vector: Self::Vector, set: &Set) -> u64 {
+        mask(vector, |part| {
+            let found = set.members.iter().map(|&member| part.simd_eq(u8x16::splat(member)));
+            found.fold(u8x16::splat(0), |all, one| all | one).to_bitmask()
+        })
+    }
+
+    #[inline(always)]
+    fn compress(self, vector: Self::Vector, mask: u64, out: &mut [u8; 64]) {
+        let bytes = wide::bytemuck::cast::<_, [u8; 64]>(vector);
+        for (slot, place) in out.iter_mut().zip(Bits(mask)) {
+            *slot = bytes[place];
+        }
+    }
+
+    #[inline(always)]
+    fn positions(self, mask: u64, base: u32, out: &mut [u32; 64]) {
+        for (slot, place) in out.iter_mut().zip(Bits(mask)) {
+            *slot = base + place as u32;
+        }
+    }
+
+    #[inline(always)]
+    fn deposit(self, mut bits: u64, mask: u64) -> u64 {
+        let mut deposited = 0;
+        for place in Bits(mask) {
+            deposited |= (bits & 1) << place;
+            bits >>= 1;
+        }
+        deposited
+    }
+
+    #[inline(always)]
+    fn prefix_xor(self, mask: u64) -> u64 {
+        [1, 2, 4, 8, 16, 32].into_iter().fold(mask, |mask, shift| mask ^ mask << shift)
+    }
+}
