@@ -4,17 +4,30 @@
 //! digits, key order and escapes are those that arrived.
 
 mod block;
+mod csv;
 mod error;
 mod frame;
+mod lines;
 mod ndjson;
 mod simd;
 mod sse;
 mod text;
+#[cfg(test)]
+mod transcript;
+mod whole;
 
+pub mod charset;
+pub mod compression;
+pub mod html;
 pub mod json;
+pub mod link;
+pub mod xml;
 
 pub use block::{Block, BlockBuilder, Rows};
+pub use csv::{Csv, CsvOptions};
 pub use error::{Error, ErrorKind};
 pub use frame::{Ending, Event, Frame, Framer, Limits, Place, Records};
+pub use lines::Lines;
 pub use ndjson::Ndjson;
 pub use sse::{Sse, SseData};
+pub use whole::{Whole, WholeKind};

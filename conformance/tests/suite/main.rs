@@ -1,2 +1,5 @@
 //! The test binary.
+mod jsonpath;
+mod link;
 mod support;
+mod xpath;

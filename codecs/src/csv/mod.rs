@@ -1,0 +1,268 @@
+//! CSV and TSV, as servers send them and as spreadsheets save them.
+
+mod columns;
+mod layout;
+mod row;
+#[cfg(test)]
+mod tests;
+
+use bytes::Bytes;
+
+use crate::lines::{cut_line, flush};
+use crate::text::BOM;
+use crate::{BlockBuilder, Ending, Error, ErrorKind, Frame, Framer, Limits, Place, charset};
+use columns::Columns;
+use layout::{Detector, Layout};
+use row::{MAX_CELLS, Row};
+
+/// What is known about CSV data beforehand.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CsvOptions {
+    /// An ASCII character other than a quote or a line end. Without it, the delimiter is the one that a `sep=`
+    /// line names, or is detected among comma, semicolon, tab and bar.
+    pub delimiter: Option<u8>,
+    /// The names of the columns, for data that has no header.
+    pub columns: Option<Vec<String>>,
+    /// How many lines stand above the header. Without it, a title is detected.
+    pub skip_lines: Option<u64>,
+}
+
+/// Frames each row as a compact object of strings.
+///
+/// Rows end with LF, CRLF or CR, and those with no content are passed over. A row whose cells do not fit the
+/// columns is a [`Frame::Invalid`]. When the first row alone does not show the delimiter and the header, the
+/// first records wait for about two dozen rows.
+#[derive(Debug)]
+pub struct Csv {
+    options: CsvOptions,
+    limit: usize,
+    stage: Stage,
+    /// The bytes from `place` on that have arrived.
+    buffer: Vec<u8>,
+    place: Place,
+    /// Whether the last line ended in a CR, which an LF may still join.
+    after_cr: bool,
+    row: Row,
+    columns: Option<Columns>,
+    title_lines: u64,
+    rows: BlockBuilder,
+    /// The line on which each record of the latest call starts.
+    lines: Vec<u64>,
+}
+
+#[derive(Debug)]
+enum Stage {
+    /// Before a byte order mark and a `sep=` line.
+    Start,
+    /// Within `skip_lines`.
+    Skipping,
+    Detecting(Detector),
+    Reading(Layout),
+}
+
+impl Csv {
+    /// A framer for rows of at most `limits.record` bytes.
+    pub fn new(options: CsvOptions, limits: Limits) -> Self {
+        Self {
+            columns: options
+                .columns
+                .as_ref()
+                .filter(|names| !names.is_empty())
+                .map(|names| Columns::new(names.iter())),
+            options,
+            limit: limits.record,
+            stage: Stage::Start,
+            buffer: Vec::new(),
+            place: Place::default(),
+            after_cr: false,
+            row: Row::default(),
+            title_lines: 0,
+            rows: BlockBuilder::default(),
+            lines: Vec::new(),
+        }
+    }
+
+    /// The names of the columns, once they are known.
+    pub fn columns(&self) -> Option<&[String]> {
+        self.columns.as_ref().map(|columns| columns.names.as_slice())
+    }
+
+    /// How many lines were taken for a title, and passed over.
+    pub fn title_lines(&self) -> u64 {
+        self.title_lines
+    }
+
+    /// The line, counted from zero, on which each record yielded by the latest call starts.
+    pub fn record_lines(&self) -> &[u64] {
+        &self.lines
+    }
+
+    fn run(&mut self, ending: Option<Ending>, out: &mut Vec<Frame>) -> Result<(), Error> {
+        self.lines.clear();
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let mut rest = &buffer[..];
+        let result = self.read(&mut rest, ending, out);
+        flush(&mut self.rows, self.place, out);
+        buffer.drain(..buffer.len() - rest.len());
+        self.buffer = buffer;
+        result?;
+        if self.buffer.len() > self.limit.max(16) { Err(self.too_long()) } else { Ok(()) }
+    }
+
+    /// Takes from `rest` all that is complete.
+    fn read(&mut self, rest: &mut &[u8], ending: Option<Ending>, out: &mut Vec<Frame>) -> Result<(), Error> {
+        loop {
+            if !rest.is_empty() && std::mem::take(&mut self.after_cr) && rest[0] == b'\n' {
+                self.advance(rest, 1);
+            }
+            match &mut self.stage {
+                _ if rest.is_empty() => return Ok(()),
+                Stage::Start if ending.is_none() && may_be_preamble(rest) => return Ok(()),
+                Stage::Start => self.start(rest)?,
+                Stage::Skipping if self.place.line >= self.options.skip_lines.unwrap_or(0) => {
+                    self.stage = Stage::Detecting(Detector::new(&self.options));
+                }
+                Stage::Skipping => {
+                    self.end_line(rest, memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()))
+                }
+                Stage::Detecting(detector) => match detector.detect(rest, ending.is_some()) {
+                    Ok(Some(layout)) => self.stage = Stage::Reading(layout),
+                    Ok(None) => return Ok(()),
+                    Err(message) => return Err(Error::new(ErrorKind::Invalid, self.place, message)),
+                },
+                &mut Stage::Reading(layout) => {
+                    let len = match (self.row.scan(rest, layout.delimiter), ending) {
+                        (Some(len), _) => len,
+                        (None, None) => return Ok(()),
+                        (None, Some(Ending::Closed)) => return Err(cut_line(self.place).quoting(rest)),
+                        (None, Some(Ending::Certain)) => self.row.finish().ok_or_else(|| {
+                            let message = "a quote in this row is never closed; a quote within a cell is written `\"\"`";
+                            Error::new(ErrorKind::Invalid, self.place, message).quoting(rest)
+                        })?,
+                    };
+                    self.take_row(&rest[..len], out)?;
+                    self.place.line += self.row.breaks;
+                    self.row.clear();
+                    self.end_line(rest, len);
+                }
+            }
+        }
+    }
+
+    fn start(&mut self, rest: &mut &[u8]) -> Result<(), Error> {
+        let refusal = match rest {
+            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+                Some("this is a workbook or an archive, not CSV; save the sheet as CSV")
+            }
+            _ => charset::utf16_advice(rest),
+        };
+        if let Some(message) = refusal {
+            return Err(Error::new(ErrorKind::Invalid, self.place, message));
+        }
+        if rest.starts_with(BOM) {
+            self.advance(rest, BOM.len());
+        }
+        if let [
+            b's' | b'S',
+            b'e' | b'E',
+            b'p' | b'P',
+            b'=',
+            delimiter @ (b'\t' | b' '..=b'~'),
+            b'\n' | b'\r',
+            ..,
+        ] = **rest
+        {
+            self.options.delimiter.get_or_insert(delimiter);
+            self.end_line(rest, 5);
+        }
+        self.stage = Stage::Skipping;
+        Ok(())
+    }
+
+    fn take_row(&mut self, bytes: &[u8], out: &mut Vec<Frame>) -> Result<(), Error> {
+        let fault = |kind, message: &str| Error::new(kind, self.place, message).quoting(bytes);
+        if bytes.len() > self.limit {
+            return Err(self.too_long());
+        }
+        if self.row.cells.len() > MAX_CELLS {
+            return Err(fault(
+                ErrorKind::TooLarge,
+                &format!("this row passes the limit of {MAX_CELLS} cells"),
+            ));
+        }
+        // In a table of one column, `""` is how an empty value differs from an empty line.
+        let is_empty_value = || bytes == b"\"\"" && self.columns().is_some_and(|names| names.len() == 1);
+        if self.row.cells.iter().all(|cell| cell.is_blank(bytes)) && !is_empty_value() {
+            return Ok(());
+        }
+        if let Stage::Reading(Layout { title_rows: left @ 1.., .. }) = &mut self.stage {
+            *left -= 1;
+            self.title_lines += 1 + self.row.breaks;
+            return Ok(());
+        }
+        let line = simdutf8::basic::from_utf8(bytes).map_err(|_| {
+            let message = "this text is not UTF-8; name its `encoding`, which for a spreadsheet saved on Windows is often \
+                           \"windows-1252\"";
+            fault(ErrorKind::Invalid, message)
+        })?;
+        let stray = "text follows a closing quote; a quote within a cell is written `\"\"`";
+        let written = match &self.columns {
+            None if self.row.has_stray_quote => return Err(fault(ErrorKind::Invalid, stray)),
+            None => {
+                self.columns = Some(Columns::new(self.row.cells.iter().map(|cell| cell.text(line))));
+                return Ok(());
+            }
+            Some(_) if self.row.has_stray_quote => Err(stray.to_owned()),
+            Some(columns) => columns.write(&self.row, line, self.rows.buffer()),
+        };
+        match written {
+            Ok(()) => {
+                self.rows.end_row();
+                self.lines.push(self.place.line);
+            }
+            Err(message) => {
+                flush(&mut self.rows, self.place, out);
+                out.push(Frame::Invalid(fault(ErrorKind::Invalid, &message)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes `len` bytes and the CR or LF after them, if it is there.
+    fn end_line(&mut self, rest: &mut &[u8], len: usize) {
+        let terminator = rest.get(len).copied();
+        self.after_cr = terminator == Some(b'\r');
+        self.place.line += u64::from(terminator.is_some());
+        self.advance(rest, len + usize::from(terminator.is_some()));
+    }
+
+    fn advance(&mut self, rest: &mut &[u8], len: usize) {
+        *rest = &rest[len..];
+        self.place.byte += len as u64;
+    }
+
+    fn too_long(&self) -> Error {
+        let message = format!(
+            "this row is longer than {} bytes; look for a quote that is never closed, or raise `max_size.record`",
+            self.limit
+        );
+        Error::new(ErrorKind::TooLarge, self.place, message)
+    }
+}
+
+/// Whether `start` is too short to show a signature or a `sep=` line.
+fn may_be_preamble(start: &[u8]) -> bool {
+    start.len() < BOM.len() + "sep=;\n".len() && !(start.len() >= 4 && start.ends_with(b"\n"))
+}
+
+impl Framer for Csv {
+    fn push(&mut self, chunk: Bytes, out: &mut Vec<Frame>) -> Result<(), Error> {
+        self.buffer.extend_from_slice(&chunk);
+        self.rows.buffer().reserve(2 * chunk.len());
+        self.run(None, out)
+    }
+
+    fn finish(&mut self, ending: Ending, out: &mut Vec<Frame>) -> Result<(), Error> {
+        self.run(Some(ending), out)
+    }
+}

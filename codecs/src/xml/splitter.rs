@@ -1,0 +1,158 @@
+//! The records of an XML body.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use xpath_eval::{Axis, Expr, LocationPath, Node as _, NodeTest, PathExpr, Step, Value};
+
+use super::node::{Node, TreeNode};
+use super::{Document, XPath, markup, path, write_text, write_value};
+use crate::json::span;
+use crate::lines::flush;
+use crate::whole::Held;
+use crate::{BlockBuilder, Ending, Error, ErrorKind, Frame, Framer, Limits, Place, charset};
+
+/// About how many bytes of records go into one block.
+const BLOCK: usize = 256 << 10;
+
+/// Frames the nodes that a path selects: an element as a JSON string of its markup, any other node as its text.
+///
+/// It holds the body, and yields the records at its end. The envelope is the whole XML, in UTF-8.
+#[derive(Debug)]
+pub struct Splitter {
+    records: Option<XPath>,
+    limits: Limits,
+    body: Held,
+    envelope: Option<Bytes>,
+}
+
+impl Splitter {
+    /// A framer for the matches of `records`, or else the root element. A relative path starts from that element.
+    pub fn new(records: Option<XPath>, limits: Limits) -> Self {
+        Self { records, limits, body: Held::new(limits), envelope: None }
+    }
+
+    fn split(&self, document: &Document, end: Place, out: &mut Vec<Frame>) -> Result<(), Error> {
+        let start = document.start(true);
+        let mut rows = BlockBuilder::default();
+        let nodes = match self.records.as_ref().map(|path| (path, path.evaluate(start))) {
+            None => vec![start],
+            Some((path, Value::NodeSet(nodes))) if nodes.is_empty() => return check_absence(path, start),
+            Some((_, Value::NodeSet(nodes))) => nodes,
+            Some((_, computed)) => {
+                write_value(&computed, rows.buffer());
+                rows.end_row();
+                Vec::new()
+            }
+        };
+        let (mut text, mut total) = (String::new(), 0);
+        for node in nodes {
+            let before = rows.len();
+            // The path `/` selects the node above the root element.
+            match if node.parent().is_none() { start } else { node }.element() {
+                Some(element) => {
+                    text.clear();
+                    let write = if document.has_entities { markup::rebuild } else { markup::copy };
+                    write(element, &mut text);
+                    span::write_string(rows.buffer(), &text);
+                }
+                None => write_text(node, rows.buffer()),
+            }
+            let len = rows.len() - before;
+            total += len;
+            for (size, limit, what) in [
+                (len, self.limits.record, "a record is longer than {} bytes; raise `max_size.record`"),
+                (total, self.limits.body, "the records add up to more than {} bytes; raise `max_size.body`"),
+            ] {
+                if size > limit {
+                    return Err(Error::new(
+                        ErrorKind::TooLarge,
+                        Place::default(),
+                        what.replace("{}", &limit.to_string()),
+                    ));
+                }
+            }
+            rows.end_row();
+            if rows.len() >= BLOCK {
+                flush(&mut rows, end, out);
+            }
+        }
+        flush(&mut rows, end, out);
+        Ok(())
+    }
+}
+
+impl Framer for Splitter {
+    fn push(&mut self, chunk: Bytes, _: &mut Vec<Frame>) -> Result<(), Error> {
+        self.body.push(&chunk)
+    }
+
+    fn finish(&mut self, _: Ending, out: &mut Vec<Frame>) -> Result<(), Error> {
+        let body = Bytes::from(self.body.take());
+        if body.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        let text = charset::decode_whole(&body, Some("encoding"))?;
+        let document = Document::parse(&text, &self.limits).map_err(|error| error.quoting(&body))?;
+        self.split(&document, Place::default().after(&body), out)?;
+        self.envelope = Some(match text {
+            std::borrow::Cow::Borrowed(text) => body.slice_ref(text.as_bytes()),
+            std::borrow::Cow::Owned(text) => text.into(),
+        });
+        Ok(())
+    }
+
+    fn envelope(&self) -> Option<Bytes> {
+        self.envelope.clone()
+    }
+}
+
+/// Tells an empty list from a wrong path, since XML spells both as nothing.
+///
+/// The list is empty if only the path's last step or a predicate finds nothing, and nothing there looks like what
+/// was meant: the same name in another case or with another prefix, or a run of elements that have fields.
+fn check_absence(path: &XPath, start: Node) -> Result<(), Error> {
+    let Some(location) = path.location() else { return Ok(()) };
+    let reach = |len: usize| {
+        let steps = location.steps[..len]
+            .iter()
+            .map(|step| Step { predicates: Vec::new(), ..step.clone() })
+            .collect();
+        match path::evaluate(&Expr::Path(PathExpr::Location(LocationPath { steps, ..*location })), start) {
+            Ok(Value::NodeSet(nodes)) => nodes,
+            _ => Vec::new(),
+        }
+    };
+    let Some(index) = (0..location.steps.len()).find(|index| reach(index + 1).is_empty()) else {
+        return Ok(());
+    };
+    let step = &location.steps[index];
+    let (Axis::Child, NodeTest::QName(name)) = (step.axis, &step.node_test) else { return Ok(()) };
+    let parents = reach(index);
+    let found: Vec<TreeNode> =
+        parents.iter().flat_map(|parent| parent.children()).filter_map(Node::element).collect();
+    let is_anywhere = index > 0 && location.steps[index - 1].axis == Axis::DescendantOrSelf;
+    let is_misspelt = found.iter().any(|element| element.tag_name().name().eq_ignore_ascii_case(&name.local));
+    let is_container =
+        !is_anywhere && (index + 1 < location.steps.len() || index == 0 && location.is_absolute);
+    let mut seen = HashSet::new();
+    let has_other_list = step.predicates.is_empty()
+        && found.iter().any(|&element| {
+            element.first_element_child().is_some() && !seen.insert(markup::written_name(element))
+        });
+    if !is_misspelt && !is_container && !has_other_list {
+        return Ok(());
+    }
+    seen.clear();
+    let names: Vec<_> =
+        found.into_iter().map(markup::written_name).filter(|name| seen.insert(name)).take(40).collect();
+    let mut message = format!("`{path}` is absent; in place of `{}` ", name.local);
+    message += &match names.as_slice() {
+        [] => "there is no element".into(),
+        names => format!("the elements are: {}", names.join(", ")),
+    };
+    if !is_misspelt && !is_container {
+        message += &format!("; if it is right and may be absent, write `{path}[true()]`");
+    }
+    Err(Error::new(ErrorKind::NoMatch, Place::default(), message))
+}
