@@ -1,1 +1,3 @@
 //! Writing jobs: detection, importers and curl.
+
+pub mod draft;
