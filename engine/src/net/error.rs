@@ -1,5 +1,6 @@
 //! Why a request failed, and whether the server may have acted on it.
 
+use std::io;
 use std::sync::Arc;
 
 /// A failure below HTTP's status codes.
@@ -58,4 +59,39 @@ impl Error {
     pub fn is_permanent(&self) -> bool {
         matches!(self.kind, ErrorKind::Setting(_) | ErrorKind::Refused)
     }
+
+    pub(super) fn setting(name: &'static str, message: String) -> Self {
+        Self::new(ErrorKind::Setting(name), Delivery::Unsent, message)
+    }
+
+    pub(super) fn unsent(kind: ErrorKind, message: String) -> Self {
+        Self::new(kind, Delivery::Unsent, message)
+    }
+
+    /// Words a library's error by its root cause, which is the only part that tells a user anything.
+    ///
+    /// TLS marks its refusals as `PermissionDenied`, since h2 passes on only the kind and text of an I/O error.
+    pub(super) fn caused_by(
+        kind: ErrorKind,
+        delivery: Delivery,
+        what: &str,
+        mut cause: &(dyn std::error::Error + 'static),
+    ) -> Self {
+        while let Some(source) = cause.source() {
+            cause = source;
+        }
+        let io = cause.downcast_ref::<io::Error>().or_else(|| cause.downcast_ref::<h2::Error>()?.get_io());
+        let refused = io.is_some_and(|io| io.kind() == io::ErrorKind::PermissionDenied);
+        Self::new(
+            if refused { ErrorKind::Refused } else { kind },
+            delivery,
+            format!("{what}: {}", plainly(cause)),
+        )
+    }
+}
+
+/// An error's text, without the system's number and capital letter.
+pub(super) fn plainly(error: &dyn std::error::Error) -> String {
+    let text = error.to_string();
+    text.split_once(" (os error").map_or_else(|| text.clone(), |(words, _)| words.to_lowercase())
 }

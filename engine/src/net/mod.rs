@@ -1,13 +1,32 @@
 //! Connections: dialing, TLS, proxies and the pool.
+//!
+//! A [`Pool`] keeps one `Host` for each origin. A host lends `Link`s in order of asking: an HTTP/1 connection,
+//! or one stream of an HTTP/2 connection. The lease moves into the response's [`Body`], and ends with it.
+//!
+//! An HTTP/1 connection has no task: whoever holds its lease drives it. An HTTP/2 connection has one.
 
+mod body;
+mod dial;
 mod error;
+mod host;
+mod http1;
+mod http2;
+mod link;
+mod meter;
 mod origin;
 mod pool;
+mod proxy;
 mod settings;
+#[cfg(test)]
+mod tests;
+mod tls;
 mod url;
+mod watch;
 
+pub use self::body::Body;
+pub use self::dial::{Dialer, Stream};
 pub use self::error::{Delivery, Error, ErrorKind};
 pub use self::origin::Origin;
-pub use self::pool::{Body, Dialer, Pool, Request, Stream};
+pub use self::pool::{Pool, Request};
 pub use self::settings::{HttpVersion, ProxySettings, ProxyUrl, Settings, Timeouts, TlsSettings};
 pub use self::url::{Login, Url, UrlError};

@@ -4,8 +4,8 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use http::HeaderValue;
-use http::uri::{Authority, Scheme};
+use http::uri::{Authority, PathAndQuery, Scheme};
+use http::{HeaderValue, Uri};
 
 use super::UrlError;
 
@@ -83,8 +83,22 @@ impl Origin {
         &self.0.host_header
     }
 
-    pub(super) fn uri_parts(&self) -> (Scheme, Authority) {
-        (if self.0.https { Scheme::HTTPS } else { Scheme::HTTP }, self.0.authority.clone())
+    /// The host and port, even a default one.
+    pub(super) fn address(&self) -> String {
+        format!("{}:{}", self.host(), self.port())
+    }
+
+    /// An absolute URI here, under another name if `authority` gives one.
+    pub(super) fn uri(&self, authority: Option<Authority>, target: PathAndQuery) -> Uri {
+        let mut parts = http::uri::Parts::default();
+        parts.scheme = Some(if self.0.https { Scheme::HTTPS } else { Scheme::HTTP });
+        parts.authority = authority.or_else(|| Some(self.0.authority.clone()));
+        parts.path_and_query = Some(target);
+        Uri::from_parts(parts).expect("a scheme, an authority and a path make a URI")
+    }
+
+    pub(super) fn root(&self) -> Uri {
+        self.uri(None, PathAndQuery::from_static("/"))
     }
 }
 
@@ -95,7 +109,9 @@ pub(super) fn default_port(https: bool) -> u16 {
 impl PartialEq for Origin {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
-            || (self.0.https == other.0.https && self.authority() == other.authority())
+            || (self.0.hash == other.0.hash
+                && self.0.https == other.0.https
+                && self.authority() == other.authority())
     }
 }
 

@@ -1,31 +1,28 @@
-//! Sends requests.
+//! Sends requests over connections that it keeps.
 
-use std::io;
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
-use flumen_codecs::Ending;
-use futures_util::future::BoxFuture;
-use http::{HeaderMap, Method, Response, header};
-use hyper::body::{Body as _, Incoming};
-use tokio::io::{AsyncRead, AsyncWrite};
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
-use super::{Delivery, Error, ErrorKind, Settings, Timeouts, Url};
+use super::dial::{Connector, Dialer};
+use super::host::{Host, Ticket};
+use super::{Body, Delivery, Error, Origin, Settings, Timeouts, Url};
 
-/// A connection's bytes.
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+/// Idle connections are kept for this many origins, so that a crawl cannot use up the file descriptors.
+const MAX_ORIGINS: usize = 128;
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+/// How often a request that the server did not take is sent again at once: in all, and while no other request
+/// gets an answer either. A server that takes a few requests on each connection turns away many, and often.
+const MAX_RESENDS: u32 = 256;
+const MAX_FRUITLESS_RESENDS: u32 = 4;
 
-/// Stands in for TCP. Proxies, TLS and HTTP run on top of what it gives.
-pub trait Dialer: Send + Sync {
-    /// Opens a connection.
-    fn dial(&self, host: &str, port: u16) -> BoxFuture<'static, io::Result<Box<dyn Stream>>>;
-}
-
-/// One request, exactly as it is to be sent. The pool adds only `Host` and `Content-Length`.
+/// One request, as it is to be sent. The pool adds only `Host`, `Content-Length` and a proxy's login.
 #[derive(Clone, Debug)]
 pub struct Request {
     /// The method.
@@ -40,70 +37,151 @@ pub struct Request {
     pub identity: bool,
 }
 
-/// Connections to any number of origins.
+/// Connections to any number of origins. Clones share them.
 #[derive(Clone)]
-pub struct Pool(Option<Arc<dyn Dialer>>);
+pub struct Pool(Arc<Shared>);
 
-/// A response's body.
-#[derive(Debug)]
-pub struct Body(Incoming, Option<u64>);
+struct Shared {
+    connector: Connector,
+    hosts: Mutex<Hosts>,
+}
 
-fn broken(error: impl ToString) -> Error {
-    Error::new(ErrorKind::Broken, Delivery::MaybeProcessed, error.to_string())
+#[derive(Default)]
+struct Hosts {
+    /// The most recently used last. Nearly always, that is the one wanted next.
+    list: Vec<Arc<Host>>,
+    /// Runs while the list is not empty.
+    sweeper: Option<JoinHandle<()>>,
 }
 
 impl Pool {
-    /// A pool that dials TCP.
-    pub fn new(_: Settings) -> Result<Self, Error> {
-        Ok(Self(None))
+    /// A pool that dials TCP. Reads the key stores now, and the system's roots when they are first needed.
+    pub fn new(settings: Settings) -> Result<Self, Error> {
+        Self::build(settings, None)
     }
 
-    /// A pool that dials through `dialer`.
-    pub fn with_dialer(_: Settings, dialer: Arc<dyn Dialer>) -> Result<Self, Error> {
-        Ok(Self(Some(dialer)))
+    /// A pool that dials through `dialer`, and takes no proxy from the environment.
+    pub fn with_dialer(settings: Settings, dialer: Arc<dyn Dialer>) -> Result<Self, Error> {
+        Self::build(settings, Some(dialer))
+    }
+
+    fn build(settings: Settings, dialer: Option<Arc<dyn Dialer>>) -> Result<Self, Error> {
+        if settings.max_connections == 0 {
+            return Err(Error::setting(
+                "pool.max_connections",
+                "`pool.max_connections` must be at least 1".into(),
+            ));
+        }
+        Ok(Self(Arc::new(Shared { connector: Connector::new(settings, dialer)?, hosts: Mutex::default() })))
     }
 
     /// Sends a request, and returns when the response's headers have arrived.
-    pub async fn send(&self, request: Request, _: &Timeouts) -> Result<Response<Body>, Error> {
-        let origin = request.url.origin();
-        let (host, port) = (origin.bare_host(), origin.port());
-        let stream: Box<dyn Stream> = match &self.0 {
-            Some(dialer) => dialer.dial(host, port).await.map_err(broken)?,
-            None => Box::new(tokio::net::TcpStream::connect((host, port)).await.map_err(broken)?),
+    ///
+    /// The request is sent again only if the server provably did not process it.
+    pub async fn send(&self, mut request: Request, timeouts: &Timeouts) -> Result<Response<Body>, Error> {
+        let host = self.host(request.url.origin(), request.identity)?;
+        set_content_length(&mut request);
+        let forwarder = host.route.forwarder();
+        let mut headers_for_challenge = forwarder.and_then(|proxy| {
+            proxy.authorize(&mut request.headers).then(|| Box::new(request.headers.clone()))
+        });
+        let mut ticket = Ticket::default();
+        let mut resends = Resends::default();
+        let mut waited = Duration::ZERO;
+        loop {
+            let mut lease = host.lease(&mut ticket).await?;
+            if lease.must_dial() {
+                lease.dialed(Box::pin(self.0.connector.dial(&host.route, timeouts, &mut waited)).await)?;
+            }
+            let sent_at = Instant::now();
+            match lease.link().send(&mut request, timeouts, waited).await {
+                Ok(head) => {
+                    host.answers.fetch_add(1, Relaxed);
+                    let response = head.map(|framing| Body::new(lease, framing, sent_at));
+                    let challenged = response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED;
+                    let Some(proxy) = forwarder.filter(|_| challenged) else { return Ok(response) };
+                    let again = headers_for_challenge.take();
+                    request.headers = *again.ok_or_else(|| proxy.login_error(response.headers()))?;
+                }
+                Err(error) => {
+                    waited = lease.link().watch.waited();
+                    // What killed this connection has most likely killed the idle ones too.
+                    host.sweep(Duration::ZERO);
+                    if error.delivery() != Delivery::Unsent || error.is_permanent() || !resends.allow(&host) {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+    }
+
+    fn host(&self, origin: &Origin, identity: bool) -> Result<Arc<Host>, Error> {
+        let connector = &self.0.connector;
+        let identity = identity && origin.is_https() && connector.has_identity();
+        let mut hosts = self.0.hosts.lock();
+        let Hosts { list, sweeper } = &mut *hosts;
+        let is_wanted = |host: &Arc<Host>| host.route.origin == *origin && host.route.identity == identity;
+        let host = match list.iter().rposition(is_wanted) {
+            Some(index) => list.remove(index),
+            None => {
+                if list.len() >= MAX_ORIGINS
+                    && let Some(oldest) = list.iter().position(is_unused)
+                {
+                    list.remove(oldest);
+                }
+                if sweeper.as_ref().is_none_or(JoinHandle::is_finished) {
+                    let period = (connector.settings.idle / 4)
+                        .clamp(Duration::from_millis(10), Duration::from_secs(1));
+                    *sweeper = Some(tokio::spawn(sweep(Arc::downgrade(&self.0), period)));
+                }
+                Arc::new(Host::new(connector.route(origin, identity)?, &connector.settings))
+            }
         };
-        let io = hyper_util::rt::TokioIo::new(stream);
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(io).await.map_err(broken)?;
-        tokio::spawn(connection);
-        let mut message = http::Request::new(http_body_util::Full::new(request.body));
-        *message.method_mut() = request.method;
-        *message.uri_mut() = request.url.to_uri(false);
-        *message.headers_mut() = request.headers;
-        message.headers_mut().entry(header::HOST).or_insert(origin.host_header().clone());
-        let response = sender.send_request(message).await.map_err(broken)?;
-        let length = response.body().size_hint().exact();
-        Ok(response.map(|body| Body(body, length)))
+        list.push(host.clone());
+        Ok(host)
     }
 }
 
-impl Body {
-    /// The next chunk, or `None` at the end.
-    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
-        std::future::poll_fn(|cx| self.poll_chunk(cx)).await
-    }
+/// Whether no request or body refers to this host.
+fn is_unused(host: &Arc<Host>) -> bool {
+    Arc::strong_count(host) == 1
+}
 
-    /// Polls for the next chunk.
-    pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Error>> {
-        let frame = ready!(Pin::new(&mut self.0).poll_frame(cx)).transpose().map_err(broken)?;
-        Poll::Ready(Ok(frame.and_then(|frame| frame.into_data().ok())))
+/// Closes the idle connections that are too old or that the server has closed, and forgets empty hosts.
+async fn sweep(pool: Weak<Shared>, period: Duration) {
+    loop {
+        tokio::time::sleep(period).await;
+        let Some(pool) = pool.upgrade() else { return };
+        let mut hosts = pool.hosts.lock();
+        hosts.list.retain(|host| host.sweep(period) || !is_unused(host));
+        if hosts.list.is_empty() {
+            hosts.sweeper = None;
+            return;
+        }
     }
+}
 
-    /// How the end of this body is known.
-    pub fn ending(&self) -> Ending {
-        if self.1.is_some() { Ending::Certain } else { Ending::Closed }
+/// States the true length, whatever the headers said. Many servers answer 411 to an empty POST without one.
+fn set_content_length(request: &mut Request) {
+    if !request.body.is_empty() || matches!(request.method, Method::POST | Method::PUT | Method::PATCH) {
+        request.headers.insert(header::CONTENT_LENGTH, HeaderValue::from(request.body.len()));
+    } else if let Some(stated) = request.headers.get_mut(header::CONTENT_LENGTH) {
+        *stated = HeaderValue::from_static("0");
     }
+}
 
-    /// The length that the server announced.
-    pub fn length(&self) -> Option<u64> {
-        self.1
+#[derive(Default)]
+struct Resends {
+    all: u32,
+    fruitless: u32,
+    answers: u64,
+}
+
+impl Resends {
+    fn allow(&mut self, host: &Host) -> bool {
+        let answers = host.answers.load(Relaxed);
+        let fruitless = if answers == self.answers { self.fruitless + 1 } else { 1 };
+        *self = Self { all: self.all + 1, fruitless, answers };
+        self.all <= MAX_RESENDS && self.fruitless <= MAX_FRUITLESS_RESENDS
     }
 }

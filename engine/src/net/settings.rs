@@ -94,7 +94,7 @@ impl std::fmt::Display for ProxyUrl {
     /// Leaves out the login.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let scheme = if self.socks { "socks5" } else { self.address.scheme() };
-        write!(f, "{scheme}://{}:{}", self.address.host(), self.address.port())
+        write!(f, "{scheme}://{}", self.address.address())
     }
 }
 

@@ -8,7 +8,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use http::Uri;
-use http::uri::PathAndQuery;
+use http::uri::{Authority, PathAndQuery};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
 use super::origin::{Origin, default_port};
@@ -150,16 +150,13 @@ impl Url {
         format!("{}{}", self.origin, self.target())
     }
 
-    /// The request target: with scheme and host if `absolute`.
-    pub(super) fn to_uri(&self, absolute: bool) -> Uri {
-        if !absolute {
-            return self.target.clone().into();
-        }
-        let (scheme, authority) = self.origin.uri_parts();
-        let mut parts = http::uri::Parts::default();
-        (parts.scheme, parts.authority) = (Some(scheme), Some(authority));
-        parts.path_and_query = Some(self.target.clone());
-        Uri::from_parts(parts).expect("a scheme, an authority and a path make a URI")
+    pub(super) fn origin_form(&self) -> Uri {
+        self.target.clone().into()
+    }
+
+    /// With the scheme and host, or with `authority` in the host's place.
+    pub(super) fn absolute_form(&self, authority: Option<Authority>) -> Uri {
+        self.origin.uri(authority, self.target.clone())
     }
 }
 
