@@ -71,7 +71,8 @@ def save_token(token: dict[str, str], _request: object) -> None:
 
 
 def public_key(_self: object, _client: object) -> object:
-    return jwk.import_key(Path("client.pub").read_text(), Path("client.kty").read_text())
+    key_type: Any = Path("client.kty").read_text()
+    return jwk.import_key(Path("client.pub").read_text(), key_type)
 
 
 class ClientCredentials(grants.ClientCredentialsGrant):

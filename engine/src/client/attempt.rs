@@ -91,7 +91,6 @@ impl Inner {
             Box::pin(self.wait(request, call, auth, credential)).await?;
         }
 
-        let started = Instant::now();
         let sending = {
             let outgoing = self.prepare(request, call, trusted, credential)?;
             self.shared.notice(Level::Trace, || trace::show_request(&outgoing));
@@ -104,7 +103,7 @@ impl Inner {
                 self.shared.notice(Level::Trace, || format!("< no response to {method} {url}: {error}"))
             })?
             .into_parts();
-        let (sent_at, time_to_headers) = (started, started.elapsed());
+        let (sent_at, time_to_headers) = (body.sent_at(), body.sent_at().elapsed());
         self.shared.notice(Level::Trace, || {
             format!(
                 "< {:?} {} in {} ms to {method} {url}",
