@@ -1,0 +1,214 @@
+//! Conditions, which read like a SQL `WHERE` clause.
+
+mod parse;
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use flumen_codecs::json::span::{self, Kind};
+use flumen_codecs::{Block, BlockBuilder, Event};
+
+use super::compare::{as_bool, equal, order};
+use super::like::Pattern;
+use super::operands::{Operands, Values};
+use super::placeholder::is_null;
+use super::{Globals, References, Scope, SyntaxError, each_item};
+
+/// A test of values, such as `status = 'open' AND $.total > 100`.
+///
+/// A missing value is null, and a comparison with null is unknown. A condition holds only if it is true.
+#[derive(Clone, Debug)]
+pub struct Condition {
+    text: String,
+    root: Node,
+    operands: Operands,
+}
+
+/// True, false, or `None` for unknown.
+type Truth = Option<bool>;
+
+#[derive(Clone, Debug)]
+enum Node {
+    All(Vec<Node>),
+    Any(Vec<Node>),
+    Not(Box<Node>),
+    /// True if any match of the operand passes the test or, if `negated`, fails it.
+    Test {
+        operand: usize,
+        test: Test,
+        negated: bool,
+    },
+}
+
+/// Operands are named by their index.
+#[derive(Clone, Debug)]
+enum Test {
+    /// An operand by itself: anything but false, zero and what is empty.
+    Truthy,
+    Null,
+    Empty,
+    Equals(usize),
+    /// The operand is on this side of the other.
+    Lies(Ordering, usize),
+    Between(usize, usize),
+    In(Vec<usize>),
+    Like(Pattern),
+    LikeOperand {
+        pattern: usize,
+        escape: Option<char>,
+    },
+}
+
+impl Condition {
+    /// Parses `text`. A `{{ }}` in it, inside quotes or not, is a value and never a part of the condition.
+    pub fn parse(text: &str) -> Result<Self, SyntaxError> {
+        let (root, references) = parse::parse(text)?;
+        Ok(Self { text: text.trim().into(), root, operands: Operands::new(references) })
+    }
+
+    /// Whether it is true in `scope`.
+    pub fn holds(&self, scope: &Scope) -> bool {
+        self.operands.one(scope, |values| self.root.truth(values) == Some(true))
+    }
+
+    /// The records for which it is true. `events` are those of the block's last records.
+    pub fn filter(&self, block: &Block, scope: &Scope, events: &[Event]) -> Block {
+        // Nothing is copied until a record is dropped.
+        let mut kept: Option<BlockBuilder> = None;
+        let mut leading = 0;
+        self.operands.each(block, scope, events, |record, values| {
+            match (self.root.truth(values) == Some(true), &mut kept) {
+                (true, Some(kept)) => kept.push(record),
+                (true, None) => leading += 1,
+                (false, Some(_)) => {}
+                (false, None) => {
+                    kept.insert(BlockBuilder::default()).extend(&block.clone().split_to(leading))
+                }
+            }
+        });
+        kept.map_or_else(|| block.clone(), |mut kept| kept.finish())
+    }
+
+    /// The index of the first record for which it is true.
+    pub fn position(&self, block: &Block, scope: &Scope, events: &[Event]) -> Option<usize> {
+        let (mut found, mut index) = (None, 0);
+        self.operands.each(block, scope, events, |_, values| {
+            if found.is_none() && self.root.truth(values) == Some(true) {
+                found = Some(index);
+            }
+            index += 1;
+        });
+        found
+    }
+
+    /// Every reference that it reads.
+    pub fn references(&self) -> References<'_> {
+        self.operands.references()
+    }
+
+    /// Puts in what `globals` already knows, as [`Reference::fold`](super::Reference::fold) does.
+    #[must_use]
+    pub fn fold(&self, globals: &Globals) -> Self {
+        Self { operands: self.operands.fold(globals), ..self.clone() }
+    }
+}
+
+impl std::fmt::Display for Condition {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Node {
+    fn truth(&self, values: &Values) -> Truth {
+        match self {
+            Self::All(nodes) => not(any(nodes.iter().map(|node| not(node.truth(values))))),
+            Self::Any(nodes) => any(nodes.iter().map(|node| node.truth(values))),
+            Self::Not(node) => not(node.truth(values)),
+            Self::Test { operand, test, negated } => {
+                let passes =
+                    |value: &[u8]| test.truth(*operand, value, values).map(|truth| truth != *negated);
+                // With no match at all, a path is null and empty, and compares true with nothing.
+                let if_none = matches!(test, Test::Null | Test::Empty) && !negated;
+                any_match(values, *operand, if_none, passes)
+            }
+        }
+    }
+}
+
+impl Test {
+    fn truth(&self, operand: usize, value: &[u8], values: &Values) -> Truth {
+        let lies = |side: Ordering, other: usize| {
+            // A literal in quotes is meant as text. Between two headers or CSV cells, digits are numbers.
+            let by_value = [operand, other].iter().all(|&index| values.reference(index).written().is_none());
+            any_match(values, other, false, |other| Some(order(value, other, by_value)? == side))
+        };
+        let equals = |other: &[u8]| (!is_null(other)).then(|| equal(value, other));
+        match self {
+            Self::Null => Some(is_null(value)),
+            Self::Empty => Some(is_empty(value)),
+            _ if is_null(value) => None,
+            Self::Truthy => Some(
+                as_bool(&span::unescape(value)).unwrap_or_else(|| !is_empty(value) && !equal(value, b"0")),
+            ),
+            Self::Equals(other) => any_match(values, *other, false, equals),
+            Self::Lies(side, other) => lies(*side, *other),
+            Self::Between(low, high) => {
+                not(any([lies(Ordering::Less, *low), lies(Ordering::Greater, *high)]))
+            }
+            Self::In(list) => any(list.iter().map(|&item| any(each_item(&read(values, item)).map(equals)))),
+            Self::Like(pattern) => Some(pattern.matches(&span::text(value))),
+            Self::LikeOperand { pattern, escape } => any_match(values, *pattern, false, |pattern| {
+                (!is_null(pattern))
+                    .then(|| Pattern::new(&span::text(pattern), *escape).matches(&span::text(value)))
+            }),
+        }
+    }
+}
+
+#[inline]
+fn read<'a>(values: &Values<'a>, operand: usize) -> Cow<'a, [u8]> {
+    values.get(operand).ok().flatten().unwrap_or(Cow::Borrowed(b"null"))
+}
+
+/// Whether the operand's value, or any of its matches, `passes`.
+#[inline]
+fn any_match(values: &Values, operand: usize, if_none: bool, passes: impl Fn(&[u8]) -> Truth) -> Truth {
+    let value = read(values, operand);
+    match &*value {
+        [b'[', rest @ ..] if values.reference(operand).matches_many() => {
+            if rest == b"]" {
+                Some(if_none)
+            } else {
+                any(span::elements(&value).map(passes))
+            }
+        }
+        one => passes(one),
+    }
+}
+
+fn any(truths: impl IntoIterator<Item = Truth>) -> Truth {
+    let mut otherwise = Some(false);
+    for truth in truths {
+        match truth {
+            Some(true) => return truth,
+            Some(false) => {}
+            None => otherwise = None,
+        }
+    }
+    otherwise
+}
+
+fn not(truth: Truth) -> Truth {
+    truth.map(|truth| !truth)
+}
+
+fn is_empty(value: &[u8]) -> bool {
+    match span::kind(value) {
+        Kind::Null => true,
+        Kind::String => value == b"\"\"",
+        Kind::Array => span::elements(value).next().is_none(),
+        Kind::Object => span::members(value).next().is_none(),
+        Kind::Bool | Kind::Number => false,
+    }
+}

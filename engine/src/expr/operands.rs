@@ -1,0 +1,162 @@
+//! Reading several references from each record of a block, in one pass.
+
+use std::borrow::Cow;
+
+use flumen_codecs::Block;
+use flumen_codecs::json::{Key, Picker};
+use flumen_codecs::xml::Document;
+
+use super::reference::with_document;
+use super::{Error, Event, Globals, Reference, References, Root, Scope, Subject};
+
+/// For one record, the picker repays its start-up from this many paths on.
+const PICK_ONE_FROM: usize = 4;
+
+type Value<'a> = Result<Option<Cow<'a, [u8]>>, Error>;
+
+/// The references of a condition or of fields, which name them by index.
+#[derive(Clone, Debug)]
+pub(super) struct Operands {
+    references: Vec<Reference>,
+    access: Vec<Access>,
+    picker: Picker,
+    picked: usize,
+    reads_xml: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Access {
+    /// The picker finds it, at this index.
+    Picked(usize),
+    /// It is evaluated for each record.
+    Each,
+    /// It is the same for all records of a block.
+    Shared,
+}
+
+/// The operands' values for one record.
+pub(super) struct Values<'a> {
+    operands: &'a Operands,
+    scope: &'a Scope<'a>,
+    /// What is found already. Either is empty if nothing is.
+    picked: &'a [Option<&'a [u8]>],
+    shared: &'a [Value<'a>],
+    document: Option<&'a Document<'a>>,
+}
+
+impl Operands {
+    pub fn new(references: Vec<Reference>) -> Self {
+        let mut paths: Vec<Vec<Key>> = Vec::new();
+        let reads = |reference: &Reference, roots: &[Root]| {
+            reference.references().any(|inner| roots.contains(&inner.root()))
+        };
+        let access = references.iter().map(|reference| match reference.keys_in_record() {
+            Some(keys) => Access::Picked(paths.iter().position(|path| path == keys).unwrap_or_else(|| {
+                paths.push(keys.to_vec());
+                paths.len() - 1
+            })),
+            None if reads(reference, &[Root::Subject, Root::Xml, Root::Column, Root::Event]) => Access::Each,
+            None => Access::Shared,
+        });
+        let access = access.collect();
+        let reads_xml = references.iter().any(|reference| reference.root() == Root::Xml);
+        Self { references, access, picker: Picker::new(&paths), picked: paths.len(), reads_xml }
+    }
+
+    pub fn get(&self, index: usize) -> &Reference {
+        &self.references[index]
+    }
+
+    pub fn references(&self) -> References<'_> {
+        Box::new(self.references.iter().flat_map(Reference::references))
+    }
+
+    pub fn fold(&self, globals: &Globals) -> Self {
+        Self::new(self.references.iter().map(|reference| reference.fold(globals)).collect())
+    }
+
+    /// Calls `then` with the values in `scope`.
+    pub fn one<T>(&self, scope: &Scope, then: impl FnOnce(&Values) -> T) -> T {
+        let mut picked = Vec::new();
+        if self.picked >= PICK_ONE_FROM
+            && let (Some(Subject::Json(record)), Some(columns)) = (scope.subject, scope.columns)
+            && std::ptr::eq(record, columns)
+        {
+            picked.resize(self.picked, None);
+            self.picker.one(record, &mut picked);
+        }
+        self.with_values(scope, &picked, &[], then)
+    }
+
+    /// Calls `each` with every record and its values. `events` are those of the last records.
+    pub fn each(
+        &self,
+        block: &Block,
+        scope: &Scope,
+        events: &[flumen_codecs::Event],
+        mut each: impl FnMut(&[u8], &Values),
+    ) {
+        let shared = self.references.iter().zip(&self.access).map(|(reference, access)| match access {
+            Access::Shared => reference.evaluate(scope, None),
+            _ => Ok(None),
+        });
+        let shared: Vec<_> = shared.collect();
+        let mut left = block.rows();
+        let mut visit = |record: &[u8], picked: &[Option<&[u8]>]| {
+            let mut scope = scope.with_record(record);
+            if let Some(event) = events.len().checked_sub(left).and_then(|at| events.get(at)) {
+                scope.event = Some(Event { name: &event.name, id: &event.id, data: record });
+            }
+            left -= 1;
+            self.with_values(&scope, picked, &shared, |values| each(record, values));
+        };
+        if self.picked == 0 {
+            block.iter().for_each(|record| visit(record, &[]));
+        } else {
+            self.picker.each(block, visit);
+        }
+    }
+
+    #[inline]
+    fn with_values<T>(
+        &self,
+        scope: &Scope,
+        picked: &[Option<&[u8]>],
+        shared: &[Value],
+        then: impl FnOnce(&Values) -> T,
+    ) -> T {
+        if self.reads_xml {
+            with_document(scope, |document| then(&Values { operands: self, scope, picked, shared, document }))
+        } else {
+            then(&Values { operands: self, scope, picked, shared, document: None })
+        }
+    }
+}
+
+impl<'a> Values<'a> {
+    /// The value of the operand at `index`.
+    #[inline]
+    pub fn get(&self, index: usize) -> Value<'a> {
+        let reference = self.reference(index);
+        match self.operands.access[index] {
+            Access::Picked(at) => match self.picked.get(at) {
+                Some(Some(value)) => return Ok(Some(Cow::Borrowed(value))),
+                // A bare name may yet match loosely.
+                Some(None) if reference.root() == Root::Subject => return Ok(None),
+                _ => {}
+            },
+            Access::Shared => {
+                if let Some(Ok(value)) = self.shared.get(index) {
+                    return Ok(value.as_deref().map(Cow::Borrowed));
+                }
+            }
+            Access::Each => {}
+        }
+        reference.evaluate(self.scope, self.document)
+    }
+
+    #[inline]
+    pub fn reference(&self, index: usize) -> &'a Reference {
+        self.operands.get(index)
+    }
+}
