@@ -130,6 +130,17 @@ impl BlockBuilder {
         self.rows += block.rows;
     }
 
+    /// Appends all rows of `other`.
+    pub fn append(&mut self, other: &BlockBuilder) {
+        self.buffer.extend_from_slice(&other.buffer);
+        self.rows += other.rows;
+    }
+
+    /// Each complete row, without its newline.
+    pub fn iter(&self) -> Rows<'_> {
+        Rows { rest: &self.buffer }
+    }
+
     /// The buffer, to write a row onto its end piece by piece. [`end_row`](Self::end_row) completes the row.
     #[inline]
     pub fn buffer(&mut self) -> &mut Vec<u8> {

@@ -60,7 +60,7 @@ impl Default for Trust {
 }
 
 impl Trust {
-    pub(super) fn covers(&self, origin: &Origin) -> bool {
+    pub(crate) fn covers(&self, origin: &Origin) -> bool {
         match self {
             Self::Origins(origins) => origins.contains(origin),
             Self::Any => true,

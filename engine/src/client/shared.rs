@@ -109,7 +109,7 @@ impl Shared {
     }
 
     /// Tells the observer, and words the text only if it is wanted.
-    pub(super) fn notice(&self, level: Level, text: impl FnOnce() -> String) {
+    pub(crate) fn notice(&self, level: Level, text: impl FnOnce() -> String) {
         if let Some((observer, _)) = self.observer.as_ref().filter(|(_, wanted)| level <= *wanted) {
             observer.notice(level, &secret::mask(&text()));
         }

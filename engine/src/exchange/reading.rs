@@ -1,0 +1,228 @@
+//! One body on its way from the wire to records.
+
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use flumen_codecs::{Block, Ending, Frame, Framer, Records};
+use tokio::time::Instant;
+
+use super::answer::Answer;
+use super::attempt::Arrival;
+use super::body::{Body, Wire};
+use super::fault::{Failure, Fault};
+use super::format::{Gathered, Label, Start, too_large};
+use super::plan::Format;
+use super::save::Saver;
+use super::seam;
+use super::step::Step;
+use crate::expr;
+
+/// How much is kept of a body that only a message may quote.
+const QUOTED_BYTES: usize = 64 << 10;
+
+pub(super) struct Reading {
+    pub answer: Answer,
+    pub body: Body,
+    /// The byte of the whole body at which this reading began.
+    pub start: u64,
+    /// How many decoded bytes have come.
+    pub size: usize,
+    /// The length that the server announced.
+    pub length: Option<u64>,
+    /// What is wrong with the content. The rest may still be read, for a rule to look at.
+    pub fault: Option<Fault>,
+    target: Target,
+    raw: Gathered,
+    /// The most bytes that `raw` keeps.
+    keeps: usize,
+    sent_at: Instant,
+}
+
+enum Target {
+    Nothing,
+    Framer(Box<dyn Framer>),
+    File(Box<Saver>),
+}
+
+impl Arrival {
+    pub fn into_wire(self) -> Wire {
+        Wire { read_ahead: self.read_ahead, body: Some(self.response.body) }
+    }
+}
+
+impl Reading {
+    /// A reading that keeps the body's start, and parses nothing until it is told how.
+    pub fn new(step: &Step, Arrival { response, read_ahead }: Arrival) -> Self {
+        let advice = if response.status.is_success() { None } else { response.advice() };
+        let length = response.body.length();
+        if let Some(length) = length.filter(|_| !step.has_rows && step.paging().is_none()) {
+            let so_far = step.stats.bytes.load(Ordering::Relaxed);
+            step.stats.expected_bytes.store(so_far.saturating_add(length), Ordering::Relaxed);
+        }
+        let mut body = Body::new(Wire { read_ahead, body: Some(response.body) });
+        let fault = body.decode_content(&response.headers).err();
+        let is_read = step.needs.body || step.needs.subject || !step.plan.rules.is_empty();
+        let answer = Answer {
+            status: response.status,
+            headers: response.headers,
+            url: response.url,
+            elapsed_ms: response.time_to_headers.as_millis() as u64,
+            format: None,
+            raw: None,
+            document: None,
+            is_xml: false,
+            body: None,
+            last: None,
+            frames: Vec::new(),
+            is_empty: true,
+            broke_off: false,
+            is_marked_done: false,
+            is_receipt: response.is_receipt,
+            advice,
+            arrived: response.sent_at + response.time_to_headers,
+        };
+        Self {
+            answer,
+            body,
+            start: 0,
+            size: 0,
+            length,
+            fault,
+            target: Target::Nothing,
+            raw: Gathered::default(),
+            keeps: if is_read { step.context.limits.body } else { QUOTED_BYTES },
+            sent_at: response.sent_at,
+        }
+    }
+
+    /// Settles the body's format if it `has_records`, and how its bytes become text.
+    pub fn choose_format(&mut self, step: &Step, has_records: bool) {
+        let label = Label::of(&self.answer.headers, &self.answer.url);
+        let parses = has_records && (step.needs.records || step.plan.response.format.is_some());
+        let format = parses.then(|| step.plan.response.format.unwrap_or_else(|| step.auto_format(&label)));
+        if format != Some(Format::Binary) || step.plan.response.format.is_none() {
+            label.download.into_iter().for_each(|coding| self.body.decode_download(coding));
+        }
+        let is_text = match format {
+            Some(format) => !matches!(format, Format::Binary | Format::Sse),
+            None => step.needs.body || step.needs.subject,
+        };
+        if let Some(Err(fault)) =
+            label.charset().filter(|_| is_text).map(|name| self.body.decode_charset(name))
+        {
+            self.fault = Some(fault);
+        }
+        self.answer.is_xml =
+            format.or_else(|| label.format().filter(|_| step.needs.subject)) == Some(Format::Xml);
+        self.answer.format = format;
+    }
+
+    /// Sends the body through a framer of its format, if it has one.
+    pub fn frame(&mut self, step: &Step, start: &Start<'_>) {
+        let Some(format) = self.answer.format.filter(|_| self.fault.is_none()) else { return };
+        self.start = start.place.byte;
+        self.target = Target::Framer(step.framer(format, start));
+        self.keeps = if step.needs.body && format != Format::Json {
+            step.context.limits.body
+        } else if format.is_lines()
+            || !step.needs.body && step.plan.rules.is_empty() && step.plan.response.poll.is_none()
+        {
+            0
+        } else {
+            // For a rule to look at, should the body not be what the step expects.
+            step.share_of_memory()
+        };
+    }
+
+    /// Sends the body to a file.
+    pub fn save(&mut self, saver: Saver) {
+        (self.target, self.keeps) = (Target::File(Box::new(saver)), 0);
+    }
+
+    /// Whether the body goes to a framer, so that records pile up until they are released.
+    pub fn has_records(&self) -> bool {
+        matches!(self.target, Target::Framer(_))
+    }
+
+    /// Whether nothing would be learnt from the rest of the body.
+    pub fn is_futile(&self) -> bool {
+        (self.fault.is_some() || !self.answer.status.is_success()) && self.size >= self.keeps
+    }
+
+    /// The validator and first byte of a range that would continue this body, which has broken off.
+    pub fn rest(&self) -> Option<(String, u64)> {
+        let can_go_on = self.body.is_interrupted() && self.body.received() > 0 && self.fault.is_none();
+        let validator = seam::validator(&self.answer.headers).filter(|_| can_go_on)?;
+        Some((validator, self.start + self.body.received()))
+    }
+
+    /// Takes the next decoded bytes.
+    pub fn push(&mut self, step: &Step, chunk: Bytes) -> Result<(), Failure> {
+        self.size += chunk.len();
+        self.answer.is_empty &= chunk.is_empty();
+        if self.raw.len() < self.keeps {
+            self.raw.push(chunk.clone());
+        }
+        let limits = &step.context.limits;
+        if self.size > self.keeps && self.keeps == limits.body && (step.needs.body || !self.has_records()) {
+            self.spoil(Fault::of_content(&too_large(limits), false));
+        }
+        match &mut self.target {
+            Target::Nothing => {}
+            Target::File(saver) => saver.write(&chunk).map_err(Failure::fatal)?,
+            Target::Framer(framer) => {
+                if let Err(error) = framer.push(chunk, &mut self.answer.frames) {
+                    self.spoil(Fault::of_content(&error, false));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the end of the body.
+    pub async fn finish(&mut self) -> Result<(), Failure> {
+        let ending = self.body.ending();
+        match std::mem::replace(&mut self.target, Target::Nothing) {
+            Target::File(saver) => {
+                let block: Block = Box::pin(saver.finish()).await.map_err(Failure::fatal)?;
+                self.answer.frames.push(Frame::Records(Records { block, ..Records::default() }));
+                self.answer.is_empty = false;
+            }
+            Target::Framer(mut framer) if !self.answer.is_empty => {
+                match framer.finish(ending, &mut self.answer.frames) {
+                    Ok(()) => self.answer.document = framer.envelope(),
+                    Err(error) => self.spoil(Fault::of_content(&error, ending == Ending::Closed)),
+                }
+            }
+            Target::Framer(_) | Target::Nothing => {}
+        }
+        Ok(())
+    }
+
+    /// Stops parsing, for `fault` unless there is an earlier one.
+    pub fn spoil(&mut self, fault: Fault) {
+        self.fault.get_or_insert(fault);
+        self.target = Target::Nothing;
+    }
+
+    /// Fills in what references see of the body that was read.
+    pub fn conclude(mut self, step: &Step) -> (Answer, Option<Fault>) {
+        let answer = &mut self.answer;
+        if step.needs.elapsed {
+            answer.elapsed_ms = self.sent_at.elapsed().as_millis() as u64;
+        }
+        answer.raw = (self.raw.len() > 0).then(|| self.raw.take());
+        let is_json = answer.format == Some(Format::Json) && answer.document.is_some();
+        let as_value = |raw: &Bytes| Bytes::from(expr::body_value(raw, &step.context.limits).into_owned());
+        if step.needs.body {
+            answer.body = if is_json { answer.document.clone() } else { answer.raw.as_ref().map(as_value) };
+        }
+        if answer.is_lines() {
+            answer.document = answer.last.clone();
+        } else if step.needs.subject && answer.document.is_none() {
+            answer.document =
+                if answer.is_xml { answer.raw.clone() } else { answer.raw.as_ref().map(as_value) };
+        }
+        (self.answer, self.fault)
+    }
+}

@@ -1,0 +1,68 @@
+//! `save`: a body streamed to a file, which gets its name only when it is whole.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use flumen_codecs::json::span;
+use flumen_codecs::{Block, BlockBuilder};
+
+pub(super) struct Saver {
+    file: File,
+    /// The name as the job gives it.
+    name: String,
+    path: PathBuf,
+    partial: Partial,
+    bytes: u64,
+}
+
+/// Removes an unfinished file.
+struct Partial(PathBuf);
+
+impl Saver {
+    /// `unit` keeps apart two rows that save under one name at the same time.
+    pub fn create(base: &Path, name: String, unit: u64) -> Result<Self, String> {
+        let (path, partial) = (base.join(&name), base.join(format!("{name}.{unit}.partial")));
+        let file = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(&partial));
+        let file = file.map_err(|error| describe(&path, &error))?;
+        Ok(Self { file, name, path, partial: Partial(partial), bytes: 0 })
+    }
+
+    pub fn write(&mut self, chunk: &[u8]) -> Result<(), String> {
+        self.bytes += chunk.len() as u64;
+        self.file.write_all(chunk).map_err(|error| describe(&self.path, &error))
+    }
+
+    /// Puts the file in place, and gives its record.
+    pub async fn finish(self) -> Result<Block, String> {
+        let Self { file, name, path, partial, bytes } = self;
+        let target = path.clone();
+        let published =
+            tokio::task::spawn_blocking(move || file.sync_data().and_then(|()| partial.rename(&target)))
+                .await;
+        published.map_err(io::Error::other).flatten().map_err(|error| describe(&path, &error))?;
+        let mut record = BlockBuilder::default();
+        record.buffer().extend_from_slice(br#"{"path":"#);
+        span::write_string(record.buffer(), &name);
+        record.buffer().extend_from_slice(format!(r#","bytes":{bytes}}}"#).as_bytes());
+        record.end_row();
+        Ok(record.finish())
+    }
+}
+
+impl Partial {
+    fn rename(self, target: &Path) -> io::Result<()> {
+        fs::rename(&self.0, target)
+    }
+}
+
+impl Drop for Partial {
+    fn drop(&mut self) {
+        // It is already gone after a rename, and nothing reads one that stays.
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+fn describe(path: &Path, error: &io::Error) -> String {
+    format!("cannot write {}: {error}; check `save` and the disk", path.display())
+}

@@ -1,0 +1,334 @@
+//! Joining a body that broke off to the response that continues it, so that no record is lost or repeated.
+//!
+//! The new response is one of three things. A *range* starts at the very byte. A *replay* starts over: the
+//! records that already left are skipped, once a validator or their hash proves them the same. A *feed* goes on
+//! by itself, after `Last-Event-ID` or a request rendered anew, and is checked for repeats at its start.
+
+use std::hash::Hasher;
+use std::time::Duration;
+
+use flumen_codecs::{Event, Place, Records};
+use http::header::{ACCEPT_RANGES, CONTENT_RANGE, DATE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+use crate::client::Request;
+
+/// How many of a feed's first records are remembered, to notice a server that starts over.
+const HEAD: usize = 16;
+
+/// How many records after a feed's last ID are remembered, since the server may send them again.
+const TAIL: usize = 256;
+
+const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
+
+/// How far into one body the records have left.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Progress {
+    /// How many, good or bad.
+    records: u64,
+    /// Their hash, unless the validator stands for it.
+    digest: Option<u64>,
+    validator: Option<String>,
+    /// The byte and line after them, where a new framer can start.
+    place: Option<(u64, u64)>,
+    feed: Option<Feed>,
+}
+
+/// What is known of a body whose server may go on where it was.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Feed {
+    event_id: String,
+    /// The hashes of the first records.
+    head: Vec<u64>,
+    /// The hashes of the last record that had an ID of its own and of those after it, or of the last record.
+    tail: Vec<u64>,
+}
+
+/// Follows one body across all the responses that deliver it.
+#[derive(Default)]
+pub(super) struct Seam {
+    progress: Progress,
+    /// Hashes the records of a body that is no feed, if it has seen them all.
+    hasher: Option<XxHash3_64>,
+    catching_up: CatchUp,
+    can_range: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum CatchUp {
+    #[default]
+    Done,
+    /// This many records are still to be skipped. `hash` is a feed's so far.
+    Replay { left: u64, hash: u64 },
+    /// A feed's first record has yet to come.
+    Unknown,
+    /// A feed has repeated this many of its first records.
+    Head { matched: usize, hash: u64 },
+    /// A feed is repeating its tail, and this one comes next.
+    Tail { next: usize },
+}
+
+/// The body is not the one whose records already left.
+#[derive(Debug)]
+pub(super) struct Changed;
+
+/// What a new response is like.
+pub(super) struct Traits {
+    /// It is followed, or is an event stream that cannot be had by range.
+    pub is_feed: bool,
+    /// A framer can start in the middle of it.
+    pub can_range: bool,
+}
+
+impl Seam {
+    pub fn new(progress: Progress) -> Self {
+        Self { progress, ..Self::default() }
+    }
+
+    /// How many records have left.
+    pub fn records(&self) -> u64 {
+        self.progress.records
+    }
+
+    /// The state to store. While a replay is skipped, that is still the state before it.
+    pub fn progress(&self) -> Progress {
+        let digest = self.hasher.as_ref().filter(|_| self.catching_up == CatchUp::Done).map(Hasher::finish);
+        Progress { digest: digest.or(self.progress.digest), ..self.progress.clone() }
+    }
+
+    pub fn event_id(&self) -> Option<&str> {
+        self.progress.feed.as_ref().map(|feed| &*feed.event_id).filter(|id| !id.is_empty())
+    }
+
+    pub fn set_event_id(&mut self, id: String) {
+        if let Some(feed) = self.progress.feed.as_mut().filter(|_| self.catching_up == CatchUp::Done) {
+            feed.event_id = id;
+        }
+    }
+
+    /// The validator and place to ask for a range with.
+    pub fn range(&self) -> Option<(&str, Place)> {
+        let (byte, line) = self.progress.place?;
+        Some((self.progress.validator.as_deref()?, Place { byte, line }))
+    }
+
+    /// Notes that the server will not give the range.
+    pub fn forget_range(&mut self) {
+        self.progress.place = None;
+    }
+
+    /// `request`, asking a feed to go on, if there is one with an ID.
+    pub fn continuing(&self, request: &Request) -> Option<Request> {
+        let id = HeaderValue::from_bytes(self.event_id()?.as_bytes()).ok()?;
+        let mut request = request.clone();
+        request.headers.insert(LAST_EVENT_ID, id);
+        Some(request)
+    }
+
+    /// Takes a response that starts at [`range`](Self::range).
+    pub fn begin_range(&mut self) {
+        (self.progress.digest, self.hasher, self.catching_up, self.can_range) =
+            (None, None, CatchUp::Done, true);
+    }
+
+    /// Takes a response that is no range. Says whether it starts over, rather than goes on.
+    pub fn begin(&mut self, headers: &HeaderMap, traits: Traits, is_followed: bool) -> Result<bool, Changed> {
+        self.progress = self.progress();
+        let validator = validator(headers).filter(|_| !traits.is_feed);
+        let goes_on = is_followed || self.event_id().is_some();
+        let progress = &mut self.progress;
+        if progress.records == 0 {
+            let feed = traits.is_feed.then(|| progress.feed.take().unwrap_or_default());
+            *progress = Progress { digest: feed.is_some().then_some(0), feed, ..Progress::default() };
+        } else if progress.digest.is_none() && (validator.is_none() || validator != progress.validator) {
+            return Err(Changed);
+        }
+        // A server that offers ranges on a strong ETag serves stored bytes, and hashing them proves nothing more.
+        let is_stored = validator.as_ref().is_some_and(|tag| tag.starts_with('"')) && offers_ranges(headers);
+        let hashes = progress.feed.is_none() && (progress.digest.is_some() || !is_stored);
+        self.hasher = hashes.then(XxHash3_64::new);
+        self.can_range = traits.can_range && validator.is_some();
+        if validator != progress.validator {
+            (progress.validator, progress.place) = (validator, None);
+        }
+        self.catching_up = match progress.records {
+            0 => CatchUp::Done,
+            _ if goes_on && progress.feed.is_some() => CatchUp::Unknown,
+            left => CatchUp::Replay { left, hash: 0 },
+        };
+        Ok(self.catching_up != CatchUp::Unknown)
+    }
+
+    /// Removes from the start of `records` those that have already left.
+    pub fn skip_known(&mut self, records: &mut Records) -> Result<(), Changed> {
+        if self.catching_up == CatchUp::Done {
+            return Ok(());
+        }
+        if self.progress.feed.is_some() {
+            let mut known = 0;
+            for (index, (hash, record)) in hashes(records).zip(&records.block).enumerate() {
+                // An event that had no ID the first time now inherits the one that the stream went on from.
+                let inherits = event_of(records, index)
+                    .is_some_and(|event| self.event_id() == str::from_utf8(&event.id).ok());
+                if !self.is_known(hash, inherits.then(|| hash_of(b"", record)))? {
+                    break;
+                }
+                known += 1;
+            }
+            split_to(records, known);
+        } else if let CatchUp::Replay { left, .. } = self.catching_up {
+            let known = split_to(records, usize::try_from(left).unwrap_or(usize::MAX)).block;
+            self.hasher.iter_mut().for_each(|hasher| hasher.write(known.bytes()));
+            self.replayed(left - known.rows() as u64, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Notes that `records` have left. `end` is the place after them, if it is known.
+    pub fn passed(&mut self, records: &Records, end: Option<Place>) {
+        let progress = &mut self.progress;
+        progress.records += records.block.rows() as u64;
+        progress.place = end.filter(|_| self.can_range).map(|end| (end.byte, end.line));
+        if let Some(hasher) = &mut self.hasher {
+            hasher.write(records.block.bytes());
+        }
+        let Some(feed) = &mut progress.feed else { return };
+        for (index, hash) in hashes(records).enumerate() {
+            progress.digest = progress.digest.map(|digest| chain(digest, hash));
+            if feed.head.len() < HEAD {
+                feed.head.push(hash);
+            }
+            let id = event_of(records, index).map_or(feed.event_id.as_bytes(), |event| &event.id);
+            if id != feed.event_id.as_bytes() {
+                feed.event_id = String::from_utf8_lossy(id).into_owned();
+                feed.tail.clear();
+            } else if id.is_empty() {
+                feed.tail.clear();
+            }
+            if feed.tail.len() < TAIL {
+                feed.tail.push(hash);
+            }
+        }
+    }
+
+    /// Fails if the body ended before the records that had already left.
+    pub fn end(&self) -> Result<(), Changed> {
+        if matches!(self.catching_up, CatchUp::Replay { .. }) { Err(Changed) } else { Ok(()) }
+    }
+
+    /// Whether the next record of a feed has already left.
+    fn is_known(&mut self, record: u64, without_id: Option<u64>) -> Result<bool, Changed> {
+        let Some(feed) = &self.progress.feed else { return Ok(false) };
+        let (matched, hash) = match self.catching_up {
+            CatchUp::Done => return Ok(false),
+            CatchUp::Replay { left, hash } => {
+                return self.replayed(left - 1, chain(hash, record)).map(|()| true);
+            }
+            CatchUp::Tail { next } => {
+                let is_known = feed.tail.get(next) == Some(&record);
+                self.catching_up = if is_known { CatchUp::Tail { next: next + 1 } } else { CatchUp::Done };
+                return Ok(is_known);
+            }
+            CatchUp::Unknown => (0, 0),
+            CatchUp::Head { matched, hash } => (matched, hash),
+        };
+        if let Some(&known) =
+            feed.head.get(matched).filter(|&&known| known == record || Some(known) == without_id)
+        {
+            let (matched, hash) = (matched + 1, chain(hash, known));
+            if matched < feed.head.len() {
+                self.catching_up = CatchUp::Head { matched, hash };
+            } else {
+                self.replayed(self.progress.records - matched as u64, hash)?;
+            }
+            return Ok(true);
+        }
+        // A server goes on either with the event that it was told of, or after it.
+        let at = feed.tail.iter().take(2).position(|&known| known == record);
+        self.catching_up = at.map_or(CatchUp::Done, |at| CatchUp::Tail { next: at + 1 });
+        Ok(at.is_some())
+    }
+
+    fn replayed(&mut self, left: u64, hash: u64) -> Result<(), Changed> {
+        if left > 0 {
+            self.catching_up = CatchUp::Replay { left, hash };
+            return Ok(());
+        }
+        let hash = self.hasher.as_ref().map_or(hash, Hasher::finish);
+        if self.progress.digest.is_some_and(|digest| digest != hash) {
+            return Err(Changed);
+        }
+        self.catching_up = CatchUp::Done;
+        Ok(())
+    }
+}
+
+/// What proves that another response has the same bytes (RFC 9110, section 8.8).
+pub(super) fn validator(headers: &HeaderMap) -> Option<String> {
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    if let Some(tag) = text(ETAG) {
+        return tag.starts_with('"').then(|| tag.into());
+    }
+    let modified = text(LAST_MODIFIED).filter(|_| offers_ranges(headers))?;
+    let age = httpdate::parse_http_date(text(DATE)?)
+        .ok()?
+        .duration_since(httpdate::parse_http_date(modified).ok()?);
+    (age.ok()? >= Duration::from_secs(1)).then(|| modified.into())
+}
+
+/// `request`, asking for the bytes from `start` if the body is still the one that `validator` names.
+pub(super) fn ranged(request: &Request, validator: &str, start: u64) -> Option<Request> {
+    if request.method != http::Method::GET || request.private_headers.contains_key(RANGE) {
+        return None;
+    }
+    let mut request = request.clone();
+    request.headers.insert(RANGE, format!("bytes={start}-").try_into().ok()?);
+    request.headers.insert(IF_RANGE, validator.try_into().ok()?);
+    Some(request)
+}
+
+/// Whether a response is all the rest, from `start`, of the body that `validator` names.
+pub(super) fn is_range(status: StatusCode, headers: &HeaderMap, validator: &str, start: u64) -> bool {
+    let covers = || {
+        let range = headers.get(CONTENT_RANGE)?.to_str().ok()?.strip_prefix("bytes ")?;
+        let (first, rest) = range.split_once('-')?;
+        let (last, length) = rest.split_once('/')?;
+        Some(first.parse() == Ok(start) && last.parse::<u64>().ok()?.checked_add(1) == length.parse().ok())
+    };
+    let named = headers.get(if validator.starts_with('"') { ETAG } else { LAST_MODIFIED });
+    status == StatusCode::PARTIAL_CONTENT
+        && covers() == Some(true)
+        && named.is_none_or(|name| name == validator)
+}
+
+/// The event of the record at `index`, if it was kept.
+pub(super) fn event_of(records: &Records, index: usize) -> Option<&Event> {
+    records.events.get((index + records.events.len()).checked_sub(records.block.rows())?)
+}
+
+/// Removes and returns the first `count` records, with their events.
+pub(super) fn split_to(records: &mut Records, count: usize) -> Records {
+    let block = records.block.split_to(count);
+    let later = records.events.split_off(records.events.len().saturating_sub(records.block.rows()));
+    Records { block, end: records.end, events: std::mem::replace(&mut records.events, later) }
+}
+
+fn offers_ranges(headers: &HeaderMap) -> bool {
+    headers.get(ACCEPT_RANGES).is_some_and(|value| value == "bytes")
+}
+
+/// The hash of each record of a feed, with its ID.
+fn hashes(records: &Records) -> impl Iterator<Item = u64> {
+    let id = |index| event_of(records, index).map_or(&[][..], |event| &event.id);
+    records.block.iter().enumerate().map(move |(index, record)| hash_of(id(index), record))
+}
+
+fn hash_of(id: &[u8], record: &[u8]) -> u64 {
+    chain(XxHash3_64::oneshot(id), XxHash3_64::oneshot(record))
+}
+
+fn chain(before: u64, next: u64) -> u64 {
+    XxHash3_64::oneshot(&(u128::from(before) << 64 | u128::from(next)).to_le_bytes())
+}

@@ -1,0 +1,281 @@
+//! `send`: rows into requests, until each is acknowledged or has failed.
+
+use std::ops::Range;
+
+use flumen_codecs::json::span;
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use super::answer::Answer;
+use super::call::{Decision, Exchange, severity_of};
+use super::fault::{EXCERPT, Failure, Fault, Severity};
+use super::fetch::Stop;
+use super::plan::{Action, Results};
+use super::request::RequestPlan;
+use super::unit::{Effect, Outbox, Pile};
+use crate::client::{Level, Request};
+use crate::expr::{self, Http, Scope};
+use crate::secret;
+
+/// Rows that go in one request.
+#[derive(Clone, Debug, Default)]
+pub struct Part {
+    /// The rows.
+    pub rows: Pile,
+    /// For each row, the number that the journal knows it by.
+    pub ids: Vec<u64>,
+    /// How it was cut from its batch. Empty for the whole.
+    pub label: String,
+}
+
+/// Rows that must not be sent again, and what became of them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ack {
+    /// Their numbers, in runs.
+    pub ids: Vec<Range<u64>>,
+    /// Their receipts, rejects and counts.
+    pub effect: Effect,
+}
+
+impl Exchange<'_> {
+    /// Delivers `unsent`. Each outcome is acknowledged to the step as soon as it is known.
+    pub(super) async fn send(&mut self, unsent: Part) -> Result<Stop, Failure> {
+        if let Err(failure) = self.prepare().await {
+            return self.fail_part(failure, &unsent).map(|()| Stop::Answered);
+        }
+        let mut parts = vec![unsent];
+        while let Some(part) = parts.pop() {
+            if part.ids.is_empty() {
+                continue;
+            }
+            let request = match self.render_part(&part) {
+                Ok(request) => request,
+                Err((at, fault)) => {
+                    self.fail_part(
+                        self.refuse(fault),
+                        &part.select("", |index| at.is_none_or(|at| index == at)),
+                    )?;
+                    parts.push(part.select("", |index| at.is_some_and(|at| index != at)));
+                    continue;
+                }
+            };
+            self.may_halve = part.ids.len() > 1;
+            match self.call(&request, None, None).await {
+                Ok(answer) => parts.extend(self.settle(&request, answer, &part).await?),
+                Err(failure) if self.may_halve && failure.status() == Some(413) => {
+                    let half = part.ids.len().div_ceil(2);
+                    self.step
+                        .tell(Level::Verbose, || format!("{} rows are too large; halving", part.ids.len()));
+                    parts.extend([
+                        part.select("b", |index| index >= half),
+                        part.select("a", |index| index < half),
+                    ]);
+                    self.budget.reset();
+                }
+                Err(failure) => {
+                    self.fail_part(failure, &part)?;
+                    self.budget.reset();
+                }
+            }
+        }
+        Ok(Stop::Answered)
+    }
+
+    /// The request, or a fault with the row that causes it, if one alone does.
+    fn render_part(&self, part: &Part) -> Result<Request, (Option<usize>, Fault)> {
+        if self.step.plan.batch.is_none() {
+            return self.render().map_err(|fault| (None, fault));
+        }
+        let scope = self.scope();
+        let rendered = render_batch(&self.step.plan.request, &part.rows, &scope);
+        let mut request = rendered.map_err(|(at, error)| (at, error.into()))?;
+        let label = if part.label.is_empty() { String::new() } else { format!("-{}", part.label) };
+        let first = part.rows.iter().next().map_or(scope, |row| scope.with_row(row));
+        self.add_key(&mut request, &first, &label).map_err(|fault| (Some(0), fault))?;
+        Ok(request)
+    }
+
+    /// Acknowledges what `answer` accepted, and returns the rows to send again.
+    async fn settle(
+        &mut self,
+        request: &Request,
+        mut answer: Answer,
+        part: &Part,
+    ) -> Result<Option<Part>, Failure> {
+        let step = self.step;
+        let mut outbox = Outbox::default();
+        let receipt = self.write_reply(&mut answer, &mut outbox);
+        self.unit.hand_over(Outbox { marks: outbox.marks, ..Outbox::default() });
+        let Some(results) = step.plan.batch.as_ref().and_then(|batch| batch.results.as_ref()) else {
+            // The server has the rows, whatever is wrong with their receipt.
+            let rows = if receipt.is_ok() { outbox.effect.rows } else { Pile::default() };
+            self.acknowledge(&part.ids, Effect { rows, sent: part.ids.len() as u64, ..Effect::default() });
+            self.budget.reset();
+            return receipt.map(|()| None).map_err(|fault| self.give_up_receipt(request, answer, &fault));
+        };
+        let items = match items_of(results, &answer, part.ids.len(), &self.scope()) {
+            Ok(items) => items,
+            Err(fault) => {
+                return self.fail_part(self.give_up_reply(request, answer, &fault), part).map(|()| None);
+            }
+        };
+
+        let (mut done, mut again) = (Vec::new(), vec![false; items.len()]);
+        let mut effect = Effect {
+            rows: if receipt.is_ok() { outbox.effect.rows } else { Pile::default() },
+            ..Effect::default()
+        };
+        let (mut retry_at, mut failure) = (None, None);
+        if items.iter().any(|(status, _)| status.is_success()) {
+            self.budget.reset();
+        }
+        // All the items of one reply share one retry.
+        let (before, mut after) = (self.budget, None);
+        for (index, ((status, item), row)) in items.iter().zip(part.rows.iter()).enumerate() {
+            let fault = (!status.is_success()).then_some(Fault::Status);
+            if fault.is_none() && step.plan.rules.is_empty() {
+                effect.sent += 1;
+                done.push(part.ids[index]);
+                continue;
+            }
+            let error =
+                format!("{}: the row got status {status}: {}", answer.url, secret::excerpt(item, EXCERPT));
+            let http = Http { status: Some(status.as_u16()), error: Some(&error), ..answer.http() };
+            let scope = Scope { http: Some(&http), ..self.scope() }.with_row(row).with_record(item);
+            let rule = step.plan.rules.iter().find(|rule| rule.matches(fault.as_ref(), &scope));
+            self.budget = before;
+            let cause = fault.as_ref().map(|_| answer.cause(*status));
+            match self.decide(rule, fault.is_some(), cause, request, Some(&answer)) {
+                Decision::Pass | Decision::Act(Action::Accept) => effect.sent += 1,
+                Decision::RetryAt(at) => {
+                    (again[index], retry_at, after) = (true, retry_at.max(Some(at)), Some(self.budget));
+                    continue;
+                }
+                Decision::Act(action) => {
+                    let scope = Scope { http: Some(&http), ..self.scope() }.with_row(row);
+                    let set_aside = match severity_of(action) {
+                        Severity::Row(policy) => self.set_aside(policy, &scope, row, false, &mut effect),
+                        severity => Err(Failure::new(severity, &error)),
+                    };
+                    if let Err(fatal) = set_aside {
+                        failure.get_or_insert(
+                            fatal.noting(&format!("the row is {}", secret::excerpt(row, EXCERPT))),
+                        );
+                        continue;
+                    }
+                    effect.has_gap = true;
+                }
+            }
+            done.push(part.ids[index]);
+        }
+        self.budget = after.unwrap_or(before);
+        if !done.is_empty() {
+            self.acknowledge(&done, effect);
+        }
+        failure.map_or(Ok(()), Err)?;
+        receipt.map_err(|fault| self.give_up_receipt(request, answer, &fault))?;
+        let Some(at) = retry_at else { return Ok(None) };
+        self.await_retry(at).await?;
+        Ok(Some(part.select("r", |index| again[index])))
+    }
+
+    fn give_up_receipt(&self, request: &Request, answer: Answer, fault: &Fault) -> Failure {
+        let action = Action::Apply(super::plan::Policy::Fail);
+        self.give_up(action, request, Some(answer), Some(fault)).noting("the rows themselves were delivered")
+    }
+
+    fn fail_part(&self, failure: Failure, part: &Part) -> Result<(), Failure> {
+        self.absorb(failure, &part.rows).map(|effect| self.acknowledge(&part.ids, effect))
+    }
+
+    fn acknowledge(&self, ids: &[u64], effect: Effect) {
+        self.step.acks.lock().push((self.unit.number, Ack::new(ids, effect)));
+    }
+}
+
+impl Ack {
+    /// For the rows with these IDs.
+    pub fn new(ids: &[u64], effect: Effect) -> Self {
+        let runs = ids.chunk_by(|before, after| before + 1 == *after);
+        Self { ids: runs.map(|run| run[0]..run[0] + run.len() as u64).collect(), effect }
+    }
+}
+
+impl Part {
+    /// The rows whose index `keeps` holds for.
+    pub fn select(&self, label: &str, keeps: impl Fn(usize) -> bool) -> Self {
+        let mut part = Self { label: format!("{}{label}", self.label), ..Self::default() };
+        for (_, (row, &id)) in self.rows.iter().zip(&self.ids).enumerate().filter(|(index, _)| keeps(*index))
+        {
+            part.rows.builder().push(row);
+            part.ids.push(id);
+        }
+        part
+    }
+}
+
+/// Joins `rows` into one request. An error comes with the row that causes it, if one alone does.
+pub(super) fn render_batch(
+    plan: &RequestPlan,
+    rows: &Pile,
+    scope: &Scope<'_>,
+) -> Result<Request, (Option<usize>, expr::Error)> {
+    let first = rows.iter().next().map_or(*scope, |row| scope.with_row(row));
+    let head = plan.head(&first).map_err(|error| (Some(0), error))?;
+    if plan.sends_rows() {
+        let blocks: Vec<_> = rows.clone().drain().collect();
+        return plan.assemble_rows(&head, &blocks, &first).map_err(|error| (None, error));
+    }
+    let (mut text, mut spans) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.rows()));
+    for (index, row) in rows.iter().enumerate() {
+        let start = text.len();
+        plan.message(&scope.with_row(row), &mut text).map_err(|error| (Some(index), error))?;
+        spans.push(start..text.len());
+    }
+    plan.assemble(&head, spans.iter().map(|span| &text[span.clone()]), &first).map_err(|error| (None, error))
+}
+
+/// The status and item of each of the `rows` rows that `answer` replies to.
+fn items_of(
+    results: &Results,
+    answer: &Answer,
+    rows: usize,
+    scope: &Scope<'_>,
+) -> Result<Vec<(StatusCode, bytes::Bytes)>, Fault> {
+    let body = answer.body.clone().unwrap_or_default();
+    let mut items = Vec::new();
+    results.each.select(&body, &mut items);
+    if let ([array], true) = (&items[..], results.each.is_singular()) {
+        items = span::elements(array).collect();
+    }
+    let unreadable = |why: String| {
+        Fault::parse(format!("{why}; check `batch.results`: {}", secret::excerpt(&body, EXCERPT)))
+    };
+    if items.len() != rows {
+        return Err(unreadable(format!(
+            "the reply has {} items at `{}` for {rows} rows",
+            items.len(),
+            results.each
+        )));
+    }
+    let with_status = |item: &[u8]| {
+        let scope = scope.with_record(item);
+        let value = results.status.value(&scope).unwrap_or_default();
+        // A path such as `$.*.status` gives an array.
+        let value = if span::kind(&value) == span::Kind::Array {
+            span::elements(&value).next()
+        } else {
+            Some(&*value)
+        };
+        let status = match value {
+            Some(b"true") => Some(StatusCode::OK),
+            Some(b"false") => Some(StatusCode::BAD_REQUEST),
+            // FHIR writes `201 Created`.
+            value => value.and_then(|value| span::text(value).split(' ').next()?.parse().ok()),
+        };
+        let status =
+            status.ok_or_else(|| unreadable(format!("an item has no status at `{}`", results.status)))?;
+        Ok((status, body.slice_ref(item)))
+    };
+    items.into_iter().map(with_status).collect()
+}
