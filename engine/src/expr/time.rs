@@ -160,6 +160,11 @@ impl Shift {
             format!("`{text}` is not a shift like '-1h'; the units are ms, s, m, h, d, w, mo and y")
         })
     }
+
+    /// This distance `count` times over, or `None` if no calendar is that long.
+    pub fn times(&self, count: i64) -> Option<Self> {
+        self.0.checked_mul(count).ok().map(Self)
+    }
 }
 
 /// A `strftime` format that is known to work.

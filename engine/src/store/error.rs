@@ -1,4 +1,4 @@
-//! Why an output or the state file failed.
+//! Why an input, an output or the state file failed.
 
 use std::fmt::Display;
 use std::io;
@@ -7,7 +7,7 @@ use std::path::Path;
 /// A result whose error is the store's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why an output or the state file failed.
+/// Why an input, an output or the state file failed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -20,6 +20,7 @@ enum Kind {
     ClosedPipe,
     Stale,
     Damaged,
+    Changed,
     Other,
 }
 
@@ -39,6 +40,11 @@ impl Error {
         self.kind == Kind::Damaged
     }
 
+    /// Whether the input is not the one in which the checkpoint was taken.
+    pub fn is_changed(&self) -> bool {
+        self.kind == Kind::Changed
+    }
+
     pub(super) fn new(message: impl Display) -> Self {
         Self { kind: Kind::Other, message: message.to_string() }
     }
@@ -49,6 +55,10 @@ impl Error {
 
     pub(super) fn damaged(message: impl Display) -> Self {
         Self { kind: Kind::Damaged, ..Self::new(message) }
+    }
+
+    pub(super) fn changed(message: impl Display) -> Self {
+        Self { kind: Kind::Changed, ..Self::new(message) }
     }
 
     /// Says what was being done.

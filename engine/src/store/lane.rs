@@ -14,7 +14,6 @@ use futures_util::task::AtomicWaker;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::output::Output;
-use super::sink::Effort;
 use super::{Error, Result};
 
 /// Smaller blocks are copied together until they reach [`BATCH`].
@@ -93,11 +92,7 @@ impl Queue {
 
 impl Lane {
     pub(super) fn start(output: Output, health: Arc<Health>) -> Result<Arc<Self>> {
-        let inline = match output.sink.effort() {
-            Effort::Trivial => true,
-            Effort::Works => super::cores() == 1,
-            Effort::Waits => false,
-        };
+        let inline = output.sink.effort().is_inline();
         let output = Mutex::new(Some(output));
         let lane = Arc::new(Self { output, queue: Mutex::default(), work: Condvar::new(), inline, health });
         let served = Serving(Arc::clone(&lane));

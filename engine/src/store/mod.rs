@@ -7,6 +7,7 @@ mod columns;
 mod disk;
 mod error;
 mod file;
+pub mod input;
 mod journal;
 mod lane;
 mod number;

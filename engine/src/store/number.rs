@@ -90,6 +90,16 @@ impl Fixed {
     }
 }
 
+/// Appends the decimal `integer`, divided by `10^scale`, with `scale` digits after the point.
+pub(super) fn write_scaled(integer: &str, scale: usize, out: &mut Vec<u8>) {
+    let digits = integer.trim_start_matches('-');
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
+    out.extend(integer.starts_with('-').then_some(b'-'));
+    out.extend(if whole.is_empty() { "0" } else { whole }.bytes());
+    out.extend((scale > 0).then_some(b'.'));
+    out.extend(std::iter::repeat_n(b'0', scale - fraction.len()).chain(fraction.bytes()));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -41,7 +41,7 @@ pub(super) trait Sink: Send {
     /// Removes what is no longer needed: after a `complete` run, all that served to resume it.
     fn close(&mut self, complete: bool) -> Result<()>;
 
-    /// How much of the caller's time a write can take.
+    /// How much of the caller's time a write or a read can take.
     fn effort(&self) -> Effort {
         Effort::Waits
     }
@@ -61,6 +61,17 @@ pub(super) enum Effort {
     Works,
     /// Any amount.
     Waits,
+}
+
+impl Effort {
+    /// Whether the caller does better to do it than to hand it to a thread.
+    pub(super) fn is_inline(self) -> bool {
+        match self {
+            Effort::Trivial => true,
+            Effort::Works => super::cores() == 1,
+            Effort::Waits => false,
+        }
+    }
 }
 
 /// A position that a sink can return to once `files` are synced.

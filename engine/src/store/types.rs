@@ -157,36 +157,46 @@ pub(super) fn misfit(column: &str, kind: impl fmt::Display, value: &[u8], mend: 
     Error::new(format_args!("column `{column}` is {kind}, which cannot hold {value} exactly; {mend}"))
 }
 
-/// Converts the members that `types` names. A row that is no object counts as the member `value`.
+/// Converts the members that `types` names.
 pub(super) fn cast_block(types: &[(String, ColumnType)], block: &Block) -> Result<Block> {
     let mut rows = BlockBuilder::with_capacity(block.bytes().len());
-    let cast = |key: &[u8], value: &[u8], out: &mut Vec<u8>| {
+    for row in block {
+        cast_row(types, row, rows.buffer(), ColumnType::cast).map_err(|((name, kind), value)| {
+            misfit(name, kind, value, "give it a wider type in `types`, such as \"text\"")
+        })?;
+        rows.end_row();
+    }
+    Ok(rows.finish())
+}
+
+/// Appends `row` with `cast` applied to the members that `types` names, or gives the first that it refuses.
+/// A row that is no object counts as the member `value`.
+pub(super) fn cast_row<'a>(
+    types: &'a [(String, ColumnType)],
+    row: &'a [u8],
+    out: &mut Vec<u8>,
+    cast: impl Fn(ColumnType, &[u8], &mut Vec<u8>) -> bool,
+) -> Result<(), (&'a (String, ColumnType), &'a [u8])> {
+    let member = |key: &[u8], value: &'a [u8], out: &mut Vec<u8>| {
         match types.iter().find(|(name, _)| span::is_named(key, name)) {
-            Some((name, kind)) if !kind.cast(value, out) => {
-                return Err(misfit(name, kind, value, "give it a wider type in `types`, such as \"text\""));
-            }
+            Some(column) if !cast(column.1, value, out) => return Err((column, value)),
             Some(_) => {}
             None => out.extend_from_slice(value),
         }
         Ok(())
     };
-    for row in block {
-        let out = rows.buffer();
-        if span::kind(row) == Kind::Object {
-            out.push(b'{');
-            for (index, (key, value)) in span::members(row).enumerate() {
-                out.extend((index > 0).then_some(b','));
-                out.extend_from_slice(key);
-                out.push(b':');
-                cast(key, value, out)?;
-            }
-            out.push(b'}');
-        } else {
-            cast(super::columns::VALUE_KEY, row, out)?;
-        }
-        rows.end_row();
+    if span::kind(row) != Kind::Object {
+        return member(super::columns::VALUE_KEY, row, out);
     }
-    Ok(rows.finish())
+    out.push(b'{');
+    for (index, (key, value)) in span::members(row).enumerate() {
+        out.extend((index > 0).then_some(b','));
+        out.extend_from_slice(key);
+        out.push(b':');
+        member(key, value, out)?;
+    }
+    out.push(b'}');
+    Ok(())
 }
 
 #[cfg(test)]
