@@ -27,6 +27,8 @@ pub struct Request {
     pub private_query: Vec<(String, String)>,
     /// The whole body.
     pub body: Bytes,
+    /// The secrets in it that came with its row. They stay masked for as long as it lives.
+    pub secrets: Vec<crate::secret::Secret>,
 }
 
 impl Request {
@@ -39,6 +41,7 @@ impl Request {
             private_headers: HeaderMap::new(),
             private_query: Vec::new(),
             body: Bytes::new(),
+            secrets: Vec::new(),
         }
     }
 }

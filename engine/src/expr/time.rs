@@ -68,8 +68,8 @@ impl Time {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         let unit = match whole.parse::<i64>().ok()?.unsigned_abs() {
             ..100_000_000_000 => SECOND,
-            ..100_000_000_000_000 => 1_000_000,
-            ..100_000_000_000_000_000 => 1_000,
+            100_000_000_000..100_000_000_000_000 => 1_000_000,
+            100_000_000_000_000..100_000_000_000_000_000 => 1_000,
             _ => 1,
         };
         let tick = unit / 10i128.checked_pow(fraction.len().try_into().ok()?)?;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
@@ -35,7 +35,8 @@ pub enum Kind {
 
 pub struct Entry {
     pub text: Arc<str>,
-    spellings: Vec<Vec<u8>>,
+    /// Worked out at the first search, which most secrets that come with a row never see.
+    spellings: OnceLock<Vec<Vec<u8>>>,
 }
 
 impl Registry {
@@ -73,7 +74,7 @@ impl Registry {
     }
 
     pub fn longest(&self) -> usize {
-        self.entries().flat_map(|entry| &entry.spellings).map(Vec::len).max().unwrap_or(0)
+        self.entries().flat_map(Entry::spellings).map(Vec::len).max().unwrap_or(0)
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -98,7 +99,7 @@ pub fn find<'a>(
     let layers = std::iter::successors(Some(Layer::new(text)), Layer::unescape);
     for layer in layers.take(1 + ESCAPE_LAYERS) {
         for (entry, spelling) in
-            entries.clone().flat_map(|entry| entry.spellings.iter().map(move |one| (entry, one)))
+            entries.clone().flat_map(|entry| entry.spellings().iter().map(move |one| (entry, one)))
         {
             for start in memmem::find_iter(&layer.bytes, spelling) {
                 let end = start + spelling.len();
@@ -133,8 +134,15 @@ pub fn replace(text: &str, found: &[Range<usize>], end: usize) -> String {
 }
 
 impl Entry {
-    fn new(whole: &str) -> Self {
-        let text = whole.trim();
+    fn new(text: &str) -> Self {
+        Self { text: text.into(), spellings: OnceLock::new() }
+    }
+
+    fn spellings(&self) -> &[Vec<u8>] {
+        self.spellings.get_or_init(|| Self::spell(self.text.trim()))
+    }
+
+    fn spell(text: &str) -> Vec<Vec<u8>> {
         let mut spellings = Vec::new();
         if text.len() > 3 || (text.len() == 3 && !text.bytes().all(|b| b.is_ascii_digit())) {
             spellings.push(text.into());
@@ -152,6 +160,6 @@ impl Entry {
             spellings.sort_unstable();
             spellings.dedup();
         }
-        Self { text: whole.into(), spellings }
+        spellings
     }
 }

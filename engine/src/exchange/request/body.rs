@@ -13,11 +13,11 @@ use http::header::CONTENT_TYPE;
 
 use super::headers::{find, setting_or_header};
 use super::media::{self, Media};
-use super::parameter::{Parameter, hide, write_pairs};
+use super::parameter::{Parameter, Source, write_pairs};
 use super::{BodyPlan, Layout, RequestSettings};
 use crate::client::Request;
 use crate::expr::{Error, Escape, JsonTemplate, Root, Scope, Template, text_of};
-use crate::secret;
+use crate::secret::{self, Secret};
 
 #[derive(Clone)]
 pub(super) struct Body {
@@ -64,7 +64,7 @@ impl Body {
             && plan.references().all(|reference| reference.root() == Root::Literal);
         let mut body = Self { plan, form, content_type, fixed: None };
         if is_constant && let ContentType::Fixed(media) = &body.content_type {
-            body.fixed = Some(body.whole(media, scope)?);
+            body.fixed = Some(body.whole(media, scope, &mut Vec::new())?);
         }
         Ok(body)
     }
@@ -92,11 +92,11 @@ impl Body {
     pub fn render(&self, scope: &Scope, request: &mut Request) -> Result<(), Error> {
         request.body = match (&self.fixed, &self.content_type) {
             (Some(fixed), _) => fixed.clone(),
-            (None, ContentType::Fixed(media)) => self.whole(media, scope)?,
+            (None, ContentType::Fixed(media)) => self.whole(media, scope, &mut request.secrets)?,
             (None, ContentType::Varying { template, charset }) => {
                 let media = render_media(template, charset.as_deref(), scope)?;
                 request.headers.extend(media.header.clone().map(|value| (CONTENT_TYPE, value)));
-                self.whole(&media, scope)?
+                self.whole(&media, scope, &mut request.secrets)?
             }
         };
         Ok(())
@@ -104,26 +104,32 @@ impl Body {
 
     /// Appends it as a message, which is in UTF-8 until its batch is whole.
     pub fn message(&self, scope: &Scope, out: &mut Vec<u8>) -> Result<(), Error> {
-        self.write(self.fixed_media().map_or(Escape::Text, |media| media.escape), scope, out)
+        self.write(self.fixed_media().map_or(Escape::Text, |media| media.escape), scope, &mut Vec::new(), out)
     }
 
-    fn whole(&self, media: &Media, scope: &Scope) -> Result<Bytes, Error> {
+    fn whole(&self, media: &Media, scope: &Scope, held: &mut Vec<Secret>) -> Result<Bytes, Error> {
         let mut out = Vec::new();
-        self.write(media.escape, scope, &mut out)?;
+        self.write(media.escape, scope, held, &mut out)?;
         let is_text = !matches!(self.plan, BodyPlan::None | BodyPlan::Base64(_) | BodyPlan::File { .. });
         Ok(if is_text { media.encode(out)? } else { out }.into())
     }
 
-    fn write(&self, escape: Escape, scope: &Scope, out: &mut Vec<u8>) -> Result<(), Error> {
+    fn write(
+        &self,
+        escape: Escape,
+        scope: &Scope,
+        held: &mut Vec<Secret>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Error> {
         let written = match &self.plan {
             BodyPlan::None => Ok(()),
             BodyPlan::Row => {
                 write_row(scope.row.ok_or_else(|| Error::new("there is no row to send"))?, escape, out)
             }
             BodyPlan::Json(json) => json.write(scope, out),
-            BodyPlan::Form(JsonTemplate::Object(_)) => {
-                write_form(out, |out| self.form.iter().try_for_each(|field| field.write(scope, b'&', out)))
-            }
+            BodyPlan::Form(JsonTemplate::Object(_)) => write_form(out, |out| {
+                self.form.iter().try_for_each(|field| field.write(scope, b'&', held, out))
+            }),
             BodyPlan::Form(object) => object.json(scope).and_then(|object| write_object_form(&object, out)),
             BodyPlan::Text(text) => text.write(scope, escape, out),
             BodyPlan::Base64(text) => text.text(scope).and_then(|text| write_base64(&text, out)),
@@ -197,7 +203,9 @@ fn hide_members(json: &JsonTemplate, scope: &Scope) {
         let is_secret = name.literal().is_some_and(|name| name != "key" && secret::is_secret_name(name));
         match value {
             JsonTemplate::Text(template) if is_secret && template.is_constant() => {
-                template.text(scope).iter().for_each(|text| hide(value, text));
+                if let Ok(text) = template.text(scope) {
+                    Source::of(value).hide(&text);
+                }
             }
             _ => hide_members(value, scope),
         }

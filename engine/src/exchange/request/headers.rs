@@ -7,6 +7,7 @@ use super::media::expand;
 use super::parameter::Parameter;
 use crate::client::Request;
 use crate::expr::{Error, Escape, JsonTemplate, Scope, Template};
+use crate::secret::Secret;
 
 /// These describe the message and grant nothing, so they go to any origin.
 const PUBLIC: [HeaderName; 6] = [
@@ -50,7 +51,7 @@ impl Headers {
             let header =
                 Header { is_public: PUBLIC.contains(&name) && !is_secret, is_secret, name, parameter };
             if header.parameter.is_constant() {
-                header.append(scope, &mut headers.public, &mut headers.private)?;
+                header.append(scope, &mut Vec::new(), &mut headers.public, &mut headers.private)?;
             } else {
                 headers.varying.push(header);
             }
@@ -75,16 +76,22 @@ impl Headers {
                 *headers = fixed.clone();
             }
         }
-        self.varying
-            .iter()
-            .try_for_each(|header| header.append(scope, &mut request.headers, &mut request.private_headers))
+        self.varying.iter().try_for_each(|header| {
+            header.append(scope, &mut request.secrets, &mut request.headers, &mut request.private_headers)
+        })
     }
 }
 
 impl Header {
-    fn append(&self, scope: &Scope, public: &mut HeaderMap, private: &mut HeaderMap) -> Result<(), Error> {
+    fn append(
+        &self,
+        scope: &Scope,
+        held: &mut Vec<Secret>,
+        public: &mut HeaderMap,
+        private: &mut HeaderMap,
+    ) -> Result<(), Error> {
         let headers = if self.is_public { public } else { private };
-        self.parameter.each(scope, &mut |text| {
+        self.parameter.each(scope, held, &mut |text| {
             let mut value = header_value(if self.name == header::ACCEPT { expand(text) } else { text })?;
             value.set_sensitive(self.is_secret);
             append(headers, &self.name, value)

@@ -126,9 +126,7 @@ impl RequestPlan {
             Some(template) if self.method.is_none() => render_method(template, scope)?,
             _ => self.method.clone().unwrap_or_default(),
         };
-        let mut private_query = Vec::new();
-        let url = self.target.render(scope, &mut private_query)?;
-        let mut request = Request { private_query, ..Request::new(method, url) };
+        let mut request = self.target.render(method, scope)?;
         self.headers.render(scope, &mut request)?;
         Ok(request)
     }

@@ -17,6 +17,15 @@ pub(super) struct Parameter {
     /// The escaped values, if they are constant.
     fixed: Option<Vec<Vec<u8>>>,
     has_secret_name: bool,
+    source: Source,
+}
+
+/// Where a secret comes from, which decides for how long it is masked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    Configured,
+    Captured,
+    Varying,
 }
 
 impl Parameter {
@@ -37,11 +46,18 @@ impl Parameter {
             .at(&setting));
         }
         let has_secret_name = secret::is_secret_name(name);
-        let mut parameter =
-            Self { name: name.into(), setting, value: value.clone(), escape, fixed: None, has_secret_name };
-        if value.is_constant() {
+        let mut parameter = Self {
+            name: name.into(),
+            setting,
+            value: value.clone(),
+            escape,
+            fixed: None,
+            has_secret_name,
+            source: Source::of(value),
+        };
+        if parameter.source != Source::Varying {
             let mut fixed = Vec::new();
-            parameter.each(scope, &mut |value| {
+            parameter.each(scope, &mut Vec::new(), &mut |value| {
                 fixed.push(value.to_vec());
                 Ok(())
             })?;
@@ -68,13 +84,13 @@ impl Parameter {
         is_secret(&self.name, &self.value)
     }
 
-    /// Calls `each` with every value, escaped.
-    pub fn each(&self, scope: &Scope, each: Each) -> Result<(), Error> {
+    /// Calls `each` with every value, escaped. Secrets that came with the row are added to `held`.
+    pub fn each(&self, scope: &Scope, held: &mut Vec<Secret>, each: Each) -> Result<(), Error> {
         let done = match &self.fixed {
             Some(fixed) => fixed.iter().try_for_each(|value| each(value)),
             None => each_value(&self.value, scope, self.escape, &mut |value| {
                 if self.has_secret_name {
-                    self.hide(value);
+                    self.hide(value, held);
                 }
                 each(value)
             }),
@@ -83,8 +99,14 @@ impl Parameter {
     }
 
     /// Appends `name=value` for every value, each after `separator`.
-    pub fn write(&self, scope: &Scope, separator: u8, out: &mut Vec<u8>) -> Result<(), Error> {
-        self.each(scope, &mut |value| {
+    pub fn write(
+        &self,
+        scope: &Scope,
+        separator: u8,
+        held: &mut Vec<Secret>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        self.each(scope, held, &mut |value| {
             out.push(separator);
             self.escape.write_literal(out, &self.name);
             out.push(b'=');
@@ -93,37 +115,47 @@ impl Parameter {
         })
     }
 
-    fn hide(&self, value: &[u8]) {
+    fn hide(&self, value: &[u8], held: &mut Vec<Secret>) {
         let text = String::from_utf8_lossy(value);
+        let mut hide = |text: &str| held.extend(self.source.hide(text));
+        // A server may echo one cookie, or the token of `Bearer token`, by itself.
         if self.escape != Escape::Text {
-            return hide(&self.value, &decode(&text));
+            hide(&decode(&text));
+        } else if self.name.eq_ignore_ascii_case("cookie") {
+            text.split(';').for_each(|pair| hide(pair.split_once('=').map_or(pair, |(_, value)| value)));
+        } else if let Some((scheme, token)) = text.split_once(' ')
+            && (self.name.eq_ignore_ascii_case("authorization") || scheme.eq_ignore_ascii_case("bearer"))
+        {
+            hide(token);
+        } else {
+            hide(&text);
         }
-        hide(&self.value, &text);
-        // A server may echo the token of `Bearer token`, or one cookie, by itself.
-        if self.name.eq_ignore_ascii_case("cookie") {
-            text.split(';')
-                .filter_map(|pair| pair.split_once('='))
-                .for_each(|(_, part)| hide(&self.value, part));
-        } else if let Some((_, token)) = text.split_once(' ') {
-            hide(&self.value, token);
+    }
+}
+
+impl Source {
+    pub fn of(value: &JsonTemplate) -> Self {
+        match value.is_constant() {
+            true if value.templates().all(Template::is_configured) => Self::Configured,
+            true => Self::Captured,
+            false => Self::Varying,
         }
+    }
+
+    /// Masks `text`: for good if it is constant, and otherwise for as long as the result is held.
+    pub fn hide(self, text: &str) -> Option<Secret> {
+        match self {
+            Self::Configured => drop(Secret::new(text.into())),
+            Self::Captured => secret::register_captured(text),
+            Self::Varying => return Some(Secret::issued(text)),
+        }
+        None
     }
 }
 
 /// Whether an entry is named like a credential, or comes from the environment.
 pub(super) fn is_secret(name: &str, value: &JsonTemplate) -> bool {
     secret::is_secret_name(name) || value.templates().any(Template::reads_env)
-}
-
-/// Masks `text`, which `source` gave: for good if it is constant, and for a while if it comes with each row.
-pub(super) fn hide(source: &JsonTemplate, text: &str) {
-    if !source.is_constant() {
-        Secret::issued(text);
-    } else if source.templates().all(Template::is_configured) {
-        Secret::new(text.into());
-    } else {
-        secret::register_captured(text);
-    }
 }
 
 /// The text that a query's or form's name or value stands for.

@@ -1,9 +1,13 @@
 //! A request's URL.
 
+use http::Method;
+
 use super::RequestSettings;
 use super::parameter::{Parameter, decode, name_of};
+use crate::client::Request;
 use crate::expr::{Error, Escape, JsonTemplate, Outcome, Scope, Template, scheme_len};
 use crate::net::{Origin, Url, UrlError};
+use crate::secret::{self, Secret};
 
 /// Room for most values, so that a URL is allocated once.
 const SPARE: usize = 48;
@@ -104,8 +108,8 @@ impl Target {
         for (name, value) in
             start.query().into_iter().flat_map(|query| form_urlencoded::parse(query.as_bytes()))
         {
-            if crate::secret::is_secret_name(&name) {
-                crate::secret::register(&value);
+            if secret::is_secret_name(&name) {
+                Secret::new(value.into());
             }
         }
         if is_simple {
@@ -158,9 +162,9 @@ impl Target {
         self.query.iter().any(|entry| matches!(entry, Entry::Named { in_private: true, .. }))
     }
 
-    /// The URL for `scope`. Its secret query pairs go to `private`.
+    /// The request to the URL for `scope`, with its secret query pairs kept apart.
     #[inline]
-    pub fn render(&self, scope: &Scope, private: &mut Vec<(String, String)>) -> Result<Url, Error> {
+    pub fn render(&self, method: Method, scope: &Scope) -> Result<Request, Error> {
         let at_url = |error: Error| error.at("url");
         let parsed;
         let (start, path_len, rest) = match &self.known {
@@ -173,16 +177,19 @@ impl Target {
             }
         };
         if rest.is_none() && self.matrix.is_empty() && self.query.is_empty() {
-            return Ok(start.clone());
+            return Ok(Request::new(method, start.clone()));
         }
+        let (mut private_query, mut secrets) = (Vec::new(), Vec::new());
         let mut out = Vec::with_capacity(start.target().len() + SPARE * (1 + self.query.len()));
         out.extend_from_slice(&start.target().as_bytes()[..path_len]);
         if let Some(rest) = rest {
             rest.write(scope, Escape::Path, &mut out).map_err(at_url)?;
         }
-        self.matrix.iter().try_for_each(|parameter| parameter.write(scope, b';', &mut out))?;
-        self.write_query(start.query(), scope, &mut out, private)?;
-        Url::from_parts(start.origin().clone(), out.into()).map_err(|why| Error::new(why).at("url"))
+        self.matrix.iter().try_for_each(|parameter| parameter.write(scope, b';', &mut secrets, &mut out))?;
+        self.write_query(start.query(), scope, &mut out, &mut private_query, &mut secrets)?;
+        let url =
+            Url::from_parts(start.origin().clone(), out.into()).map_err(|why| Error::new(why).at("url"))?;
+        Ok(Request { private_query, secrets, ..Request::new(method, url) })
     }
 
     /// Appends the query: `given`, which came with the location, and then the entries.
@@ -192,6 +199,7 @@ impl Target {
         scope: &Scope,
         out: &mut Vec<u8>,
         private: &mut Vec<(String, String)>,
+        held: &mut Vec<Secret>,
     ) -> Result<(), Error> {
         let mark = out.len();
         if let Some(given) = given.filter(|given| !given.is_empty()) {
@@ -213,7 +221,7 @@ impl Target {
                 }
                 Entry::Named { parameter, is_default: true, .. } if is_given(&parameter.name) => {}
                 Entry::Named { parameter, in_url, in_private, .. } => {
-                    parameter.write(scope, b'&', out)?;
+                    parameter.write(scope, b'&', held, out)?;
                     if *in_private {
                         let written = String::from_utf8_lossy(&out[start..]);
                         let pairs = written.split('&').filter_map(|pair| pair.split_once('='));

@@ -8,6 +8,7 @@ use flumen_codecs::json::{Key, Path};
 use flumen_codecs::xml::{Document, XPath};
 
 use super::{Provenance, Reference, Root, Source, name_of};
+use crate::expr::placeholder::is_null;
 use crate::expr::scope::{array, header_value, headers_value, string};
 use crate::expr::{Error, Scope, Subject};
 use crate::secret;
@@ -26,7 +27,7 @@ impl Reference {
         Some(value)
     }
 
-    /// As [`value`](Self::value), but a template's failure is kept, and `document` is the subject, parsed.
+    /// As [`value`](Self::value), but a failure is kept. `document` is the subject parsed as XML, if it is that.
     pub(in crate::expr) fn evaluate<'a>(
         &'a self,
         scope: &Scope<'a>,
@@ -35,6 +36,11 @@ impl Reference {
         match (&self.source, document) {
             (Source::Template(template), _) => template.value(scope),
             (Source::Xml(path), Some(document)) => Ok(select_xml(document, path)),
+            (Source::Xml(_), None) if subject(scope).is_some_and(|subject| !is_null(&subject)) => {
+                Err(Error::new(format!(
+                    "`{self}` is an XPath, but the record is not XML; a path into JSON starts with `$`"
+                )))
+            }
             _ => Ok(self.value(scope)),
         }
     }
@@ -187,7 +193,13 @@ fn loose_member<'a>(object: &'a [u8], name: &str) -> Option<&'a [u8]> {
     fn folded(text: &str) -> impl Iterator<Item = char> {
         text.trim().chars().flat_map(char::to_lowercase)
     }
-    let mut alike = span::members(object).filter(|(key, _)| folded(&span::text(key)).eq(folded(name)));
+    // A column that most records lack comes here for each, so most keys must be turned away by one byte.
+    let first = name.bytes().next().filter(u8::is_ascii_alphanumeric);
+    let differs_at_once = |key: &[u8]| {
+        first.zip(key.get(1)).is_some_and(|(a, b)| b.is_ascii_alphanumeric() && !a.eq_ignore_ascii_case(b))
+    };
+    let mut alike = span::members(object)
+        .filter(|(key, _)| !differs_at_once(key) && folded(&span::text(key)).eq(folded(name)));
     let (_, value) = alike.next()?;
     alike.next().is_none().then_some(value)
 }

@@ -70,6 +70,8 @@ fn without_fields_the_rows_own_columns_stay() {
 fn what_cannot_become_columns_is_an_error() {
     let error = fields("*=$").project(&block(&["{}", "[1]"]), &Scope::new(&globals()), &[]).unwrap_err();
     assert!(error.to_string().contains("`$` is an array"), "{error}");
+    let error = written(|scope, out| fields("a=./name").build(scope, out)).unwrap_err();
+    assert!(error.message.contains("the record is not XML"), "{error}");
     let error = written(|scope, out| fields("a=$").enrich(&scope.with_row(b"\"x\""), out)).unwrap_err();
     assert!(error.message.contains("the row is a string"), "{error}");
     let error = written(|scope, out| fields("a={{name|date('%Y')}}").build(scope, out)).unwrap_err();

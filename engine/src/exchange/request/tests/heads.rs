@@ -77,6 +77,7 @@ fn secret_values_are_private_and_masked() {
                 headers = { Authorization = 'Bearer {{ t }}' }";
     let request = render(step, r#"{"t":"request-row-token"}"#).unwrap();
     assert_eq!(request.url.expose(), "http://h/?q=1");
+    assert_eq!(request.secrets.iter().map(secret::Secret::expose).collect::<Vec<_>>(), ["request-row-token"]);
     assert_eq!(
         format!("{:?}", request.private_query),
         r#"[("api_key", "request+key"), ("appid", "request-app-id")]"#
