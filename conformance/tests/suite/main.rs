@@ -1,5 +1,6 @@
 //! The test binary.
 mod jsonpath;
 mod link;
+mod parquet_input;
 mod support;
 mod xpath;

@@ -217,3 +217,32 @@ async fn ranges_are_half_open_and_exact() {
         assert!(range(from, to, step).await.is_err(), "{from} {to} {step}");
     }
 }
+
+#[cfg(feature = "parquet")]
+#[tokio::test]
+async fn int96_times_keep_both_their_nanoseconds_and_their_century() {
+    use ::parquet::data_type::Int96Type;
+    use ::parquet::file::writer::SerializedFileWriter;
+
+    let schema =
+        ::parquet::schema::parser::parse_message_type("message m { required group g { required int96 t; } }");
+    let mut writer =
+        SerializedFileWriter::new(Vec::new(), schema.unwrap().into(), Default::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    let times = [vec![1, 0, 2_440_587].into(), vec![1_000_000_007, 0, 5_373_484].into()];
+    column.typed::<Int96Type>().write_batch(&times, None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    let bytes = writer.into_inner().unwrap();
+    assert_eq!(
+        read("in.parquet", &bytes).await,
+        "{\"g\":{\"t\":\"1969-12-31T00:00:00.000000001\"}}\n{\"g\":{\"t\":\"9999-12-31T00:00:01.000000007\"}}"
+    );
+    assert!(
+        read("in.parquet", &bytes[..bytes.len() - 1])
+            .await
+            .starts_with("error: in.parquet: this is not a Parquet file")
+    );
+    assert!(read("in", &bytes).await.contains("format = \"parquet\""));
+}
