@@ -11,6 +11,8 @@ mod lines;
 mod ndjson;
 mod simd;
 mod sse;
+#[cfg(test)]
+mod testing;
 mod text;
 #[cfg(test)]
 mod transcript;
