@@ -1,8 +1,9 @@
-//! What the framers of JSON and events share: lines, places and the limit on a record.
+//! Helpers on the text of a body: its lines, places in it, and short pieces of it.
 
 use std::ops::Range;
 
 use memchr::{memchr, memchr_iter, memrchr};
+use wide::u8x16;
 
 use crate::{Error, ErrorKind, Place};
 
@@ -57,5 +58,17 @@ pub(crate) fn append_short(out: &mut Vec<u8>, source: &[u8], range: Range<usize>
             out.truncate(len);
         }
         _ => out.extend_from_slice(&source[range]),
+    }
+}
+
+/// Whether `source[range]` holds `byte`. A short piece is searched with what follows it, in one step.
+#[inline(always)]
+pub(crate) fn contains_short(source: &[u8], range: Range<usize>, byte: u8) -> bool {
+    match source[range.start..].first_chunk() {
+        Some(&padded) if range.len() <= 16 => {
+            let found = u8x16::from_array(padded).simd_eq(u8x16::splat(byte)).to_bitmask();
+            (found.trailing_zeros() as usize) < range.len()
+        }
+        _ => memchr(byte, &source[range]).is_some(),
     }
 }

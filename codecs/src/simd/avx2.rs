@@ -128,7 +128,7 @@ impl Simd for Avx2 {
         unsafe {
             // Moves `low` to the least signed byte, so that one signed comparison tests both ends.
             let shift = _mm256_set1_epi8(0x80u8.wrapping_sub(low).cast_signed());
-            let end = _mm256_set1_epi8((high - low + 1).wrapping_add(0x80).cast_signed());
+            let end = _mm256_set1_epi8(high.wrapping_sub(low).wrapping_add(0x81).cast_signed());
             let (a, b) = (_mm256_add_epi8(a, shift), _mm256_add_epi8(b, shift));
             self.mask(_mm256_cmpgt_epi8(end, a), _mm256_cmpgt_epi8(end, b))
         }

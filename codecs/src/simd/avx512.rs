@@ -100,7 +100,12 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn between(self, vector: __m512i, low: u8, high: u8) -> u64 {
         // SAFETY: `self` proves the features.
-        unsafe { _mm512_cmple_epu8_mask(_mm512_sub_epi8(vector, self.splat(low)), self.splat(high - low)) }
+        unsafe {
+            _mm512_cmple_epu8_mask(
+                _mm512_sub_epi8(vector, self.splat(low)),
+                self.splat(high.wrapping_sub(low)),
+            )
+        }
     }
 
     #[inline(always)]

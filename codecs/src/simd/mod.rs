@@ -96,6 +96,15 @@ pub(crate) trait Simd: Copy {
         self.load(&padded)
     }
 
+    /// Loads the first 64 bytes, or all there are and zeros after them.
+    #[inline(always)]
+    fn load_start(self, bytes: &[u8]) -> Self::Vector {
+        match bytes.first_chunk() {
+            Some(block) => self.load(block),
+            None => self.load_partial(bytes),
+        }
+    }
+
     fn store(self, vector: Self::Vector, out: &mut [u8; 64]);
 
     /// Sets `bits` in every byte.
@@ -106,7 +115,7 @@ pub(crate) trait Simd: Copy {
 
     fn eq(self, vector: Self::Vector, byte: u8) -> u64;
 
-    /// The bytes in `low..=high`, which is not the whole range.
+    /// The bytes from `low` up to `high`, going on from 255 to 0 if need be. They are not all 256.
     fn between(self, vector: Self::Vector, low: u8, high: u8) -> u64;
 
     fn one_of(self, vector: Self::Vector, set: &Set) -> u64;

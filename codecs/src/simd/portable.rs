@@ -58,7 +58,7 @@ impl Simd for Portable {
     fn between(self, vector: Self::Vector, low: u8, high: u8) -> u64 {
         // Moves `low` to the least signed byte, so that one signed comparison tests both ends.
         let shift = u8x16::splat(0x80u8.wrapping_sub(low));
-        let end = i8x16::splat((high - low + 1).wrapping_add(0x80).cast_signed());
+        let end = i8x16::splat(high.wrapping_sub(low).wrapping_add(0x81).cast_signed());
         mask(vector, |part| wide::bytemuck::cast::<_, i8x16>(part + shift).simd_lt(end).to_bitmask())
     }
 
@@ -87,8 +87,13 @@ impl Simd for Portable {
 
     #[inline(always)]
     fn deposit(self, mut bits: u64, mask: u64) -> u64 {
+        // Stopping at the last bit that is set skips most of the work for most masks.
+        bits &= u64::MAX.unbounded_shr(mask.count_zeros());
         let mut deposited = 0;
         for place in Bits(mask) {
+            if bits == 0 {
+                break;
+            }
             deposited |= (bits & 1) << place;
             bits >>= 1;
         }

@@ -19,10 +19,7 @@ impl<'a> Kernel for Breaks<'a> {
         }
         let mut count = 0;
         for (index, block) in bytes.chunks(64).enumerate() {
-            let vector = match block.first_chunk() {
-                Some(block) => simd.load(block),
-                None => simd.load_partial(block),
-            };
+            let vector = simd.load_start(block);
             let mut breaks = simd.one_of(vector, &LINE_BREAKS);
             let out = window_mut(offsets, count);
             count += breaks.count_ones() as usize;

@@ -8,7 +8,7 @@ use super::SseData;
 use crate::json::scanner::{Mode, Scanner, Stop};
 use crate::json::{span, validate_on};
 use crate::simd::Backend;
-use crate::text::{append_short, record_too_large};
+use crate::text::{append_short, contains_short, record_too_large};
 use crate::{Block, BlockBuilder, Error, ErrorKind, Event, Frame, Limits, Place, Records};
 
 /// The most bytes in an event's name or ID.
@@ -88,25 +88,20 @@ impl Events {
         (start, end): (Place, Place),
         out: &mut Vec<Frame>,
     ) -> Result<(), Error> {
-        let value = |name: usize| match source[line.start + name..line.end] {
-            [b':', b' ', ..] => line.start + name + 2..line.end,
-            [b':', ..] => line.start + name + 1..line.end,
-            _ => line.end..line.end,
-        };
-        match source[line.clone()] {
-            [] => self.dispatch(end, out),
-            [b'd', b'a', b't', b'a'] | [b'd', b'a', b't', b'a', b':', ..] => {
-                let value = value(4);
-                self.take_data(&source[value.clone()], start.advanced(value.start - line.start, 0))?;
+        let text = &source[line.clone()];
+        if text.is_empty() {
+            self.dispatch(end, out);
+        } else if let Some(value) = field(text, b"data") {
+            self.take_data(value, start.advanced(text.len() - value.len(), 0))?;
+        } else if let Some(value) = field(text, b"event") {
+            self.open.name = self.label(source, line.end - value.len()..line.end, start)?;
+        } else if let Some(value) = field(text, b"id") {
+            let value = line.end - value.len()..line.end;
+            if !contains_short(source, value.clone(), 0) {
+                self.open.id = self.label(source, value, start)?;
             }
-            [b'e', b'v', b'e', b'n', b't'] | [b'e', b'v', b'e', b'n', b't', b':', ..] => {
-                self.open.name = self.label(source, value(5), start)?;
-            }
-            [b'i', b'd'] | [b'i', b'd', b':', ..] if !source[line.clone()].contains(&0) => {
-                self.open.id = self.label(source, value(2), start)?;
-            }
-            [b'r', b'e', b't', b'r', b'y', b':', ..] => self.take_retry(&source[value(5)], out),
-            _ => {}
+        } else if let Some(value) = field(text, b"retry") {
+            self.take_retry(value, out);
         }
         Ok(())
     }
@@ -243,5 +238,14 @@ impl Events {
         };
         let events = if self.keep_all { entries.iter().map(event).collect() } else { vec![event(last)] };
         out.push(Frame::Records(Records { block, end: last.end, events }));
+    }
+}
+
+/// The value on `line`, if that is the field `name`.
+#[inline(always)]
+fn field<'a, const N: usize>(line: &'a [u8], name: &[u8; N]) -> Option<&'a [u8]> {
+    match line.strip_prefix(name)? {
+        [b':', b' ', value @ ..] | [b':', value @ ..] | value @ [] => Some(value),
+        _ => None,
     }
 }

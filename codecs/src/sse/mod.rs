@@ -107,17 +107,19 @@ impl Sse {
         let mut offsets = std::mem::take(&mut self.offsets);
         let mut start = usize::from(self.after_cr && bytes.starts_with(b"\n"));
         self.place.byte += start as u64;
+        let mut is_first = !self.partial.is_empty() || self.place.byte == 0;
         for (index, window) in bytes.chunks(WINDOW).enumerate() {
             for &offset in self.events.backend.run(Breaks { bytes: window, offsets: &mut offsets }) {
                 let end = index * WINDOW + usize::from(offset);
                 if end < start {
                     continue;
                 }
-                let terminator = 1 + usize::from(bytes[end..].starts_with(b"\r\n"));
-                if self.partial.is_empty() && self.place.byte > 0 {
-                    self.take_line(bytes, start..end, terminator, out)?;
-                } else {
+                let terminator =
+                    if bytes[end] == b'\r' { 1 + usize::from(bytes.get(end + 1) == Some(&b'\n')) } else { 1 };
+                if std::mem::take(&mut is_first) {
                     self.take_held_line(&bytes[start..end], terminator, out)?;
+                } else {
+                    self.take_line(bytes, start..end, terminator, out)?;
                 }
                 start = end + terminator;
             }

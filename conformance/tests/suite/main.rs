@@ -1,4 +1,6 @@
 //! The test binary.
+mod event_stream;
+mod json_suite;
 mod jsonpath;
 mod link;
 mod parquet_input;

@@ -5,14 +5,13 @@ use std::ops::Range;
 
 use wide::u8x16;
 
-use crate::json::scanner::{FOLD, STRUCTURE, Strings, WHITESPACE};
-use crate::simd::{Backend, Kernel, Set, Simd, window_mut};
+use crate::json::scanner::{FOLD, SPACES, STRUCTURE, Strings, WHITESPACE};
+use crate::simd::{Backend, Kernel, Simd, window_mut};
 
 /// How many bytes of rows are indexed at once, give or take a row.
 const BATCH: usize = 16 << 10;
 /// The most bytes that are indexed, since an index can be five times their size.
 const MAX_LEN: usize = 4 << 20;
-const SPACES: Set = Set::new(b" \t\r");
 
 /// The buffers of an [`Index`].
 #[derive(Default)]
@@ -27,7 +26,6 @@ thread_local! {
 
 /// The *marks* of some JSON: its structural characters, in order. Past the last there are some that are zero
 /// and lie at the end, so that a walk over invalid JSON stops there.
-#[derive(Clone, Copy)]
 pub(super) struct Index<'a, 'b> {
     pub(super) bytes: &'a [u8],
     kinds: &'b [u8],
@@ -194,10 +192,7 @@ impl<'a, 'b> Kernel for Indexing<'a, 'b> {
             }
             let (kinds, offsets) = (&mut kinds[..], &mut offsets[..]);
             for block in section.chunks(64) {
-                let vector = match block.first_chunk() {
-                    Some(block) => simd.load(block),
-                    None => simd.load_partial(block),
-                };
+                let vector = simd.load_start(block);
                 let (mut quotes, backslashes) = (simd.eq(vector, b'"'), simd.eq(vector, b'\\'));
                 if strings.has_escapes(backslashes) {
                     quotes &= !strings.escapes(backslashes, 64);

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::index::Index;
 use crate::json::{Key, span};
+use crate::text::contains_short;
 
 /// Where some paths are after the same keys.
 #[derive(Clone, Debug, Default)]
@@ -96,7 +97,6 @@ impl Node {
         mark: usize,
         found: &mut [Option<&'a [u8]>],
     ) -> usize {
-        let index = &{ *index };
         if index.kind(mark) == b'{' && !self.names.is_empty() {
             return index.members(mark, |key, colon| match self.named(index, key) {
                 Some(node) => node.take(index, colon, found),
@@ -136,7 +136,7 @@ impl Node {
         if key.len() < 2 {
             return None;
         }
-        if index.escaped && has_backslash(index.bytes, key.clone()) {
+        if index.escaped && contains_short(index.bytes, key.clone(), b'\\') {
             return self.escaped(&index.bytes[key]);
         }
         self.find(index.bytes, key.start + 1..key.end - 1)
@@ -171,15 +171,4 @@ fn child<'a, K: Clone + PartialEq>(children: &'a mut Vec<(K, Node)>, key: &K) ->
         children.len() - 1
     });
     &mut children[at].1
-}
-
-#[inline(always)]
-fn has_backslash(bytes: &[u8], key: Range<usize>) -> bool {
-    match bytes[key.start..].first_chunk() {
-        Some(&start) if key.len() <= 16 => {
-            let backslashes = wide::u8x16::from_array(start).simd_eq(wide::u8x16::splat(b'\\')).to_bitmask();
-            (backslashes.trailing_zeros() as usize) < key.len()
-        }
-        _ => memchr::memchr(b'\\', &bytes[key]).is_some(),
-    }
 }

@@ -49,7 +49,7 @@ impl Scanner {
             container => container,
         };
         let history = &self.state.history;
-        let joined = is_word(byte) && byte.is_ascii() && self.state.lexer.blank == 0;
+        let joined = is_word(byte) && self.state.lexer.blank == 0;
         let is_literal = [&b"true"[..], b"false", b"null"].iter().any(|literal| history.ends_with(literal));
         match (history, container) {
             ([.., b'{' | b','], OBJECT) => "expected a key in double quotes",

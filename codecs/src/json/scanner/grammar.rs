@@ -14,7 +14,8 @@ const STRIDE: usize = 64 - HISTORY;
 #[derive(Default)]
 pub(super) struct Checked {
     pub(super) errors: u64,
-    pub(super) boundaries: usize,
+    /// How many boundaries there are, or in an array, commas between its elements.
+    pub(super) separators: usize,
     /// Not zero if one boundary follows another.
     pub(super) blank_lines: u64,
 }
@@ -66,7 +67,8 @@ pub(super) fn check<S: Simd>(simd: S, end: usize, mode: Mode, scratch: &mut Scra
             | closers & openers << 1
             | blank_lines;
         checked.errors |= own & !allowed;
-        checked.boundaries += (own & boundaries).count_ones() as usize;
+        let separators = if mode == Mode::Elements { commas & outermost } else { boundaries };
+        checked.separators += (own & separators).count_ones() as usize;
         checked.blank_lines |= own & blank_lines;
         at += STRIDE;
     }

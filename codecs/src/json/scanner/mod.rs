@@ -3,9 +3,9 @@
 //! Input is taken in batches that fit the first-level cache. Each goes through these passes, none of which
 //! branches on a single byte:
 //!
-//! 1. [`lexer`] checks strings and squeezes the bytes to *tokens*: a string becomes one quote, a run of digits
+//! 1. [`lexer`] checks escapes and squeezes the bytes to *tokens*: a string becomes one quote, a run of digits
 //!    at most two, and whitespace goes.
-//! 2. [`utf8`] checks the blocks that are not ASCII.
+//! 2. [`utf8`] checks the strings that are not plain ASCII.
 //! 3. [`nesting`] walks the brackets alone, and notes what is open after each.
 //! 4. [`grammar`] checks every token against the few before it.
 //! 5. [`elements`], when an array is being split, copies the batch with a newline for each of its commas.
@@ -28,7 +28,7 @@ use std::cell::RefCell;
 use bytes::BytesMut;
 
 use self::lexer::Lexer;
-pub(crate) use self::lexer::{FOLD, STRUCTURE, WHITESPACE};
+pub(crate) use self::lexer::{FOLD, SPACES, STRUCTURE, WHITESPACE};
 use self::nesting::{Nesting, Walk};
 pub(crate) use self::strings::Strings;
 use self::utf8::Utf8;
@@ -111,8 +111,10 @@ struct Scratch {
     kept: [u64; BLOCKS],
     /// For each block, the whitespace between tokens.
     blanks: [u64; BLOCKS],
-    /// The blocks that [`utf8`] must see.
-    wide: [u8; 256],
+    /// For each block, the bytes of strings, without their opening quotes.
+    contents: [u64; BLOCKS],
+    /// The blocks whose strings hold a control character or a byte that is not ASCII.
+    unusual: [u8; 256],
     brackets: [u8; BATCH + 192],
     /// The innermost containers before the first bracket, and after each.
     contexts: [u8; BATCH + 192],
@@ -126,7 +128,8 @@ thread_local! {
             tokens: [0; _],
             kept: [0; _],
             blanks: [0; _],
-            wide: [0; _],
+            contents: [0; _],
+unusual: [0; _],
             brackets: [0; _],
             contexts: [0; _],
             outermost: [0; _],
@@ -212,9 +215,12 @@ impl Kernel for Batch<'_> {
         let (mode, mut state) = (scanner.mode, scanner.state);
 
         scratch.tokens[..HISTORY].copy_from_slice(&state.history);
-        let lexed = state.lexer.squeeze(simd, bytes, mode, scratch);
+        let lexed = match mode {
+            Mode::Lines => state.lexer.squeeze::<S, true>(simd, bytes, scratch),
+            Mode::Document | Mode::Elements => state.lexer.squeeze::<S, false>(simd, bytes, scratch),
+        };
         if lexed.errors != 0
-            || !state.utf8.check(simd, bytes, &scratch.wide[..lexed.wide])
+            || !state.utf8.check(simd, bytes, lexed.unusual, scratch)
             || ends && state.lexer.strings.is_open()
         {
             return false;
@@ -237,10 +243,14 @@ impl Kernel for Batch<'_> {
         }
 
         if let Some(out) = out {
-            elements::copy(simd, bytes, scratch, &mut state.indenting, out, scan);
-        } else {
-            scan.separators += checked.boundaries - usize::from(ends);
+            let separated = if lexed.spaced {
+                elements::copy::<S, true>(simd, bytes, scratch, &mut state.indenting, out)
+            } else {
+                elements::copy::<S, false>(simd, bytes, scratch, &mut state.indenting, out)
+            };
+            scan.separated = separated.map_or(scan.separated, |separated| scan.len + separated);
         }
+        scan.separators += checked.separators;
         scan.stop = stop;
         scan.len += bytes.len();
         scan.spaced |= lexed.spaced;

@@ -1,5 +1,8 @@
-//! The check of UTF-8, by table 3-7 of the Unicode standard.
+//! The check of what strings hold: UTF-8, by table 3-7 of the Unicode standard, and no control character.
 
+use std::hint::select_unpredictable;
+
+use super::Scratch;
 use crate::simd::{Simd, first};
 
 /// What a block must know from the one before.
@@ -17,37 +20,38 @@ const NARROWING: [(u8, u8, u8); 4] =
     [(0xe0, 0x80, 0x9f), (0xed, 0xa0, 0xbf), (0xf0, 0x80, 0x8f), (0xf4, 0x90, 0xbf)];
 
 impl Utf8 {
-    /// Whether `bytes` go on well. `wide` lists its blocks that hold or follow a byte that is not ASCII.
+    /// Whether the strings in the batch `bytes` are good. Only the first `count` blocks in `unusual` need a look.
     #[inline(always)]
-    pub(super) fn check<S: Simd>(&mut self, simd: S, bytes: &[u8], wide: &[u8]) -> bool {
-        if self.continuations != 0 && bytes.first().is_some_and(u8::is_ascii) {
-            return false;
-        }
-        let mut errors = 0;
-        for &block in wide {
-            let rest = &bytes[64 * usize::from(block)..];
+    pub(super) fn check<S: Simd>(&mut self, simd: S, bytes: &[u8], count: usize, scratch: &Scratch) -> bool {
+        let (mut errors, mut next) = (0, 0);
+        for &index in &scratch.unusual[..count] {
+            let index = usize::from(index);
+            errors |= select_unpredictable(index == next, 0, self.continuations);
+            next = index + 1;
+            let rest = &bytes[64 * index..];
+            let contents = scratch.contents[index];
             errors |= match rest.first_chunk() {
-                Some(block) => self.errors(simd, simd.load(block), 64),
-                None => self.errors(simd, simd.load_partial(rest), rest.len()),
+                Some(block) => self.errors(simd, simd.load(block), 64, contents),
+                None => self.errors(simd, simd.load_partial(rest), rest.len(), contents),
             };
         }
-        errors == 0
+        errors == 0 && (self.continuations == 0 || 64 * next >= bytes.len())
     }
 
     #[inline(always)]
-    fn errors<S: Simd>(&mut self, simd: S, vector: S::Vector, len: usize) -> u64 {
+    fn errors<S: Simd>(&mut self, simd: S, vector: S::Vector, len: usize, contents: u64) -> u64 {
         let high = simd.between(vector, 0x80, 0xff);
         let continuations = simd.between(vector, 0x80, 0xbf);
         let two = simd.between(vector, 0xc2, 0xdf);
         let three = simd.between(vector, 0xe1, 0xec);
         let mut due = u128::from(two | three) << 1 | u128::from(three) << 2 | u128::from(self.continuations);
-        let mut errors = 0;
+        let mut errors = simd.between(vector, 0, 0x1f) & contents;
 
         let rare = high & !(continuations | two | three);
         if rare | self.narrowed != 0 {
             let (three, four) = (simd.between(vector, 0xe0, 0xef), simd.between(vector, 0xf0, 0xf4));
             due |= u128::from(three | four) << 1 | u128::from(three | four) << 2 | u128::from(four) << 3;
-            errors = rare & !(three | four);
+            errors |= rare & !(three | four);
             let narrowed = std::mem::take(&mut self.narrowed);
             for (bit, (lead, low, high)) in NARROWING.into_iter().enumerate() {
                 let leads = simd.eq(vector, lead);
