@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use flumen_bench::shape::{Records, Shape};
 use serde_json::json;
-
-use crate::shape::{Records, Shape};
 
 /// Records on a page.
 pub const PAGE_SIZE: usize = 100;

@@ -7,7 +7,6 @@ mod nginx;
 mod process;
 mod race;
 mod report;
-mod shape;
 mod workloads;
 
 use std::path::{Path, PathBuf};

@@ -1,18 +1,13 @@
 //! Test support: what a framer makes of a body, as text.
 
-use bytes::Bytes;
-
+use crate::testing::frames;
 use crate::{Ending, Frame, Framer};
 
 /// A line for each record, `! …` for each bad one, and the error with its kind. It asserts that chunks of every
 /// size give the same.
 pub(crate) fn transcript<F: Framer>(new: impl Fn() -> F, body: &[u8], ending: Ending) -> String {
     let run = |size: usize| {
-        let (mut framer, mut frames) = (new(), Vec::new());
-        let result = body
-            .chunks(size)
-            .try_for_each(|chunk| framer.push(Bytes::copy_from_slice(chunk), &mut frames))
-            .and_then(|()| framer.finish(ending, &mut frames));
+        let (frames, error) = frames(&mut new(), &body.chunks(size).collect::<Vec<_>>(), ending);
         let mut lines = Vec::new();
         for frame in frames {
             match frame {
@@ -24,7 +19,7 @@ pub(crate) fn transcript<F: Framer>(new: impl Fn() -> F, body: &[u8], ending: En
                 other => lines.push(format!("{other:?}")),
             }
         }
-        lines.extend(result.err().map(|error| format!("{:?} {error}", error.kind)));
+        lines.extend(error.map(|error| format!("{:?} {error}", error.kind)));
         lines.join("\n")
     };
     let whole = run(usize::MAX);

@@ -150,7 +150,9 @@ impl Events {
         if self.has_data() {
             self.dispatched.push(Entry { end, ..self.open.clone() });
             self.open.data = self.data.len();
-        } else if self.labels[self.open.id.clone()] != self.labels[self.last_id.clone()] {
+        } else if self.open.id != self.last_id
+            && self.labels[self.open.id.clone()] != self.labels[self.last_id.clone()]
+        {
             self.flush(out);
             out.push(Frame::LastEventId(String::from_utf8_lossy(&self.labels[self.open.id.clone()]).into()));
         }
@@ -158,8 +160,11 @@ impl Events {
         self.last_id = self.open.id.clone();
     }
 
-    /// Yields the dispatched events.
+    /// Yields the dispatched events, and forgets the labels that are no longer needed.
     pub(super) fn flush(&mut self, out: &mut Vec<Frame>) {
+        if self.dispatched.is_empty() && self.labels.len() <= 4 * MAX_LABEL {
+            return;
+        }
         let labels = Bytes::copy_from_slice(&self.labels);
         if !self.dispatched.is_empty() {
             let data = self.data.split_to(std::mem::take(&mut self.open.data)).freeze();

@@ -1,0 +1,3 @@
+//! What the side-by-side benchmark and the micro-benchmarks share.
+
+pub mod shape;
