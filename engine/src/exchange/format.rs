@@ -119,7 +119,11 @@ impl Step {
                 Box::new(if self.needs.events || start.tracks_events { sse.with_events() } else { sse })
             }
             Format::Csv => Box::new(Csv::new(
-                CsvOptions { columns: response.columns.clone(), ..CsvOptions::default() },
+                CsvOptions {
+                    columns: response.columns.clone(),
+                    delimiter: response.delimiter,
+                    skip_lines: response.skip_lines,
+                },
                 limits,
             )),
             Format::Lines => Box::new(Lines::new(limits)),

@@ -121,6 +121,12 @@ pub struct ResponsePlan {
     pub whole_page: bool,
     /// `columns`.
     pub columns: Option<Vec<String>>,
+    /// `delimiter`, of CSV.
+    pub delimiter: Option<u8>,
+    /// `skip_lines`, of CSV.
+    pub skip_lines: Option<u64>,
+    /// `encoding`, which wins over the declared charset.
+    pub encoding: Option<String>,
     /// `where`.
     pub filter: Option<Condition>,
     /// `fields`.

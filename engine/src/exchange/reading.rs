@@ -107,8 +107,14 @@ impl Reading {
             Some(format) => !matches!(format, Format::Binary | Format::Sse),
             None => step.needs.body || step.needs.subject,
         };
-        if let Some(Err(fault)) =
-            label.charset().filter(|_| is_text).map(|name| self.body.decode_charset(name))
+        if let Some(Err(fault)) = step
+            .plan
+            .response
+            .encoding
+            .as_deref()
+            .or(label.charset())
+            .filter(|_| is_text)
+            .map(|name| self.body.decode_charset(name))
         {
             self.fault = Some(fault);
         }

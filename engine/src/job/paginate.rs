@@ -1,0 +1,128 @@
+//! A step's `paginate`.
+
+use super::node::Node;
+use super::reader::Reader;
+use super::step::Place;
+use crate::exchange::plan::{Mode, Paging, PagingKind, PagingPlan};
+use crate::exchange::request::{NextPlan, RequestPlan, Slot};
+use crate::paging::Unit;
+
+#[derive(Clone, Copy)]
+enum Type {
+    Link,
+    NextUrl,
+    Cursor,
+    Counted(Unit),
+}
+
+impl Reader<'_> {
+    /// The step's own paging, or else its connection's. `first` is its first request, if that could be planned.
+    pub fn paging(&self, place: &Place, first: Option<&RequestPlan>) -> Paging {
+        let inherits = place.mode == Mode::Fetch && !place.follows;
+        let inherited =
+            place.connection.filter(|_| inherits).and_then(|connection| connection.get("paginate"));
+        let Some(node) = place.step.get("paginate").or(inherited) else { return Paging::Unset };
+        if !node.is_table() {
+            if self.flag(node) == Some(true) {
+                self.error(
+                    node.span,
+                    "`paginate` must say how",
+                    "for example: `paginate = { type = \"link\" }`",
+                );
+            }
+            return Paging::Off;
+        }
+        if place.follows {
+            let help = "a followed feed has no last page; remove this, or `stream.follow`";
+            self.refuse(place.step, &["paginate"], "with `stream.follow`", help);
+        } else if place.mode != Mode::Fetch {
+            self.refuse_in_mode(place, &["paginate"]);
+        }
+        let until = self.get(node, "until", |_, until| self.condition(until, &place.response_sees()));
+        let max_pages = self.get(node, "max_pages", Self::positive);
+        let next = self.get(node, "next", |_, next| self.next(next, place, first));
+        match self.paging_kind(node, place) {
+            Some(kind) => Paging::On(Box::new(PagingPlan { kind, until, max_pages, next })),
+            None => Paging::Off,
+        }
+    }
+
+    fn paging_kind(&self, node: &Node, place: &Place) -> Option<PagingKind> {
+        let types = [
+            ("link", Type::Link),
+            ("next_url", Type::NextUrl),
+            ("cursor", Type::Cursor),
+            ("offset", Type::Counted(Unit::Records)),
+            ("page", Type::Counted(Unit::Pages)),
+        ];
+        let only = |keys: &[&str]| self.only(node, &[keys, &["until", "max_pages", "next"]].concat());
+        let from =
+            |example| self.response_reference(self.required(node, "from", example)?, &place.response_sees());
+        let slot = |key, default: Option<&str>| match node.get(key) {
+            Some(slot) => self.slot(slot, node, place),
+            None => Slot::parse(default?).ok(),
+        };
+        match self.choice(self.required(node, "type", "\"link\"")?, &types)? {
+            Type::Link => {
+                only(&["rel"]);
+                Some(PagingKind::Link {
+                    rel: self.get(node, "rel", Self::text).unwrap_or_else(|| "next".into()),
+                })
+            }
+            Type::NextUrl => {
+                only(&["from"]);
+                Some(PagingKind::NextUrl { from: from("\"$.next\"")? })
+            }
+            Type::Cursor => {
+                only(&["from", "into"]);
+                let into = slot("into", node.get("next").is_none().then_some("query.cursor"));
+                Some(PagingKind::Cursor { from: from("\"$.next_cursor\"")?, into })
+            }
+            Type::Counted(unit) => {
+                only(&["into", "first", "size", "size_into"]);
+                let by_offset = unit == Unit::Records;
+                match (node.get("size"), node.get("size_into")) {
+                    (Some(_), None) if !by_offset => {
+                        _ = self.required(node, "size_into", "\"query.per_page\"");
+                    }
+                    (None, Some(_)) if !by_offset => _ = self.required(node, "size", "100"),
+                    _ => {}
+                }
+                Some(PagingKind::Counted {
+                    unit,
+                    first: self.get(node, "first", Self::count).unwrap_or(u64::from(!by_offset)),
+                    size: self.get(node, "size", Self::positive).or(by_offset.then_some(100)),
+                    size_into: slot("size_into", by_offset.then_some("query.limit")),
+                    into: slot("into", Some(if by_offset { "query.offset" } else { "query.page" }))?,
+                })
+            }
+        }
+    }
+
+    fn slot(&self, node: &Node, paginate: &Node, place: &Place) -> Option<Slot> {
+        let slot = self.syntax(node, Slot::parse(&self.text(node)?))?;
+        let has_body =
+            ["json", "form", "body", "body_file", "batch"].iter().any(|key| place.step.get(key).is_some())
+                || paginate.get("next").is_some_and(|next| next.get("json").is_some());
+        if matches!(slot, Slot::Body(_)) && !has_body {
+            self.error(
+                node.span,
+                "the step has no body to put this in",
+                "add `json = {}` to the step, or use `query.NAME`",
+            );
+        }
+        Some(slot)
+    }
+
+    fn next(&self, node: &Node, place: &Place, first: Option<&RequestPlan>) -> Option<RequestPlan> {
+        let sees = &place.response_sees();
+        let problems = self.problem_count();
+        let next = NextPlan {
+            url: node.get("url").map(|url| self.template(url, sees)),
+            method: node.get("method").map(|method| self.template(method, sees)),
+            query: node.get("query").map(|query| self.pairs(query.entries(), sees)),
+            json: node.get("json").map(|json| self.json(json, sees)),
+        };
+        self.accept_request(place, node, first.filter(|_| !self.has_errors_since(problems))?.next(&next))
+    }
+}

@@ -1,0 +1,346 @@
+//! Reads references, templates and conditions, and checks that what they name exists where they stand.
+
+use flumen_codecs::json::{Key, Path};
+
+use super::node::{Node, Span, Value};
+use super::problem::{Problem, closest, either};
+use super::reader::{Reader, Stage};
+use crate::expr::{Condition, JsonTemplate, Reference, Root, Scope, SyntaxError, Template};
+
+/// What is known of the rows at one point of a job.
+#[derive(Clone, Debug, Default)]
+pub(super) enum Rows {
+    /// There are none.
+    #[default]
+    None,
+    /// Only the data will tell their columns.
+    Unknown,
+    /// They have just these columns.
+    Known(Vec<String>),
+}
+
+impl Rows {
+    pub fn exist(&self) -> bool {
+        !matches!(self, Self::None)
+    }
+}
+
+/// What references can see in a setting, besides variables, the environment and the run.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sees<'a> {
+    /// `row`, and bare names unless there is a `record`. `None` where no row could ever be at hand.
+    pub row: Option<&'a Rows>,
+    /// Whether `$`, an XPath and bare names see a record.
+    pub record: bool,
+    /// Whether `$` and an XPath see a response's body.
+    pub body: bool,
+    /// Whether the response is XML, if `format` says.
+    pub is_xml: Option<bool>,
+    pub http: bool,
+    pub page: bool,
+    pub event: bool,
+    pub token: bool,
+    pub batch: bool,
+    /// The job's bookmarks. `None` where they are not in scope.
+    pub bookmarks: Option<&'a [&'a str]>,
+}
+
+impl Reader<'_> {
+    pub fn syntax<T>(&self, node: &Node, result: Result<T, SyntaxError>) -> Option<T> {
+        result.map_err(|error| self.report(Problem::worded(node.span.at(error.offset), &error.message))).ok()
+    }
+
+    pub fn parse_template(&self, node: &Node) -> Option<Template> {
+        self.syntax(node, Template::parse(node.scalar()?))
+    }
+
+    /// Checks a template's references. True if all are in scope, and the variables among them are known.
+    pub fn check_template(&self, node: &Node, template: &Template, sees: &Sees) -> bool {
+        let is_required =
+            |reference: &Reference| template.required().any(|required| std::ptr::eq(required, reference));
+        let unknown = template
+            .references()
+            .filter(|reference| !self.check(node, reference, sees, is_required(reference)));
+        unknown.count() == 0
+    }
+
+    /// A template that is rendered during the run, with its variables folded in. If one of them is wrong or not
+    /// known yet, they stay as they are and `known` is cleared.
+    fn folded(&self, node: &Node, sees: &Sees, known: &mut bool) -> Template {
+        match self.parse_template(node) {
+            Some(template) if self.check_template(node, &template, sees) => template.fold(&self.globals),
+            template => {
+                *known = false;
+                template.unwrap_or_default()
+            }
+        }
+    }
+
+    /// A template that is rendered during the run.
+    pub fn template(&self, node: &Node, sees: &Sees) -> Template {
+        self.folded(node, sees, &mut true)
+    }
+
+    /// Any value as JSON, with templates in its strings and keys.
+    pub fn json(&self, node: &Node, sees: &Sees) -> JsonTemplate {
+        self.json_known(node, sees, &mut true)
+    }
+
+    /// The JSON of a value that is the same for a whole run.
+    pub fn constant_json(&self, node: &Node) -> Option<Vec<u8>> {
+        let mut known = true;
+        let template = self.json_known(node, &Sees::default(), &mut known);
+        known.then(|| self.accept(node, template.json(&Scope::new(&self.globals))))?
+    }
+
+    fn json_known(&self, node: &Node, sees: &Sees, known: &mut bool) -> JsonTemplate {
+        let text = |node: &Node, known: &mut bool| self.folded(node, sees, known);
+        match &node.value {
+            Value::Text(_) => JsonTemplate::Text(text(node, known)),
+            Value::Number(digits) => JsonTemplate::Literal(digits.clone()),
+            Value::Bool(flag) => JsonTemplate::Literal(flag.to_string()),
+            Value::Array(items) => {
+                JsonTemplate::Array(items.iter().map(|item| self.json_known(item, sees, known)).collect())
+            }
+            Value::Table(entries) => {
+                let members = entries
+                    .iter()
+                    .map(|entry| (text(&entry.key_as_value(), known), self.json_known(entry, sees, known)));
+                JsonTemplate::Object(members.collect())
+            }
+        }
+    }
+
+    pub fn condition(&self, node: &Node, sees: &Sees) -> Option<Condition> {
+        let condition = self.syntax(node, Condition::parse(node.scalar()?))?;
+        // A condition may test whether a variable is set, and a placeholder in it may have a default.
+        let is_strict = !node.scalar()?.contains("{{") && !node.scalar()?.to_uppercase().contains(" IS ");
+        for reference in condition.references() {
+            self.check(node, reference, sees, is_strict);
+        }
+        Some(condition.fold(&self.globals))
+    }
+
+    /// A reference. Placeholders inside a path are part of the path.
+    pub fn reference(&self, node: &Node, sees: &Sees) -> Option<Reference> {
+        let written = node.scalar()?;
+        let reference = match written.contains("{{") {
+            true if written.starts_with(['$', '/', '.']) => {
+                self.accept(node, Reference::parse(&self.text(node)?))?
+            }
+            true => {
+                self.template(node, sees);
+                return Some(self.syntax(node, Reference::parse(written))?.fold(&self.globals));
+            }
+            false => self.syntax(node, Reference::parse(written))?,
+        };
+        self.check(node, &reference, sees, true).then(|| reference.fold(&self.globals))
+    }
+
+    /// A reference into a response, where a bare name is surely a path that lacks its `$.`.
+    pub fn response_reference(&self, node: &Node, sees: &Sees) -> Option<Reference> {
+        let is_bare =
+            Reference::parse(node.scalar()?).is_ok_and(|reference| reference.root() == Root::Column);
+        self.reference(node, &Sees { row: sees.row.filter(|_| !is_bare), ..*sees })
+    }
+
+    /// A JSONPath, and no other kind of reference.
+    pub fn json_path(&self, node: &Node) -> Option<Path> {
+        let text = self.text(node)?;
+        if !text.starts_with('$') {
+            let help = format!("a JSONPath starts with `$`: \"$.{}\"", text.trim_start_matches('.'));
+            return self.fail(node.span, format!("`{}` must be a path", node.name), help);
+        }
+        self.syntax(
+            node,
+            Path::parse(&text).map_err(|error| SyntaxError { offset: error.offset, message: error.message }),
+        )
+    }
+
+    /// Reports a reference that is out of scope. True if it is in scope and, if it is a variable, known.
+    fn check(&self, node: &Node, reference: &Reference, sees: &Sees, required: bool) -> bool {
+        let shown = reference.to_string();
+        let span = node.find(&shown);
+        let name = reference.name().unwrap_or_default();
+        let out = |why: &str, help: &str| {
+            self.error(span, format!("`{shown}` cannot be used in `{}`: {why}", node.name), help);
+            false
+        };
+        let constant = "it is fixed before any row or response";
+        let only_vars = "here a placeholder can name `var.`, `env.` and `run.started`";
+        match reference.root() {
+            Root::Literal => true,
+            Root::Var => self.check_var(reference, span, required),
+            Root::Env => !required || self.check_env(name, span),
+            Root::Run if self.stage == Stage::Outline => {
+                out("it must be the same in every run", "use `var.` or `env.`")
+            }
+            Root::Run => true,
+            Root::Column if sees.record || sees.batch && reference.is_batch() => true,
+            Root::Column if reference.is_batch() && sees.row.is_none_or(|rows| !rows.exist()) => {
+                out("there is no batch here", "`{{ batch }}` belongs in `batch.wrap`")
+            }
+            Root::Column if sees.body && !sees.row.is_some_and(|rows| has_column(rows, name)) => out(
+                "a bare name is a column of the incoming row",
+                &format!("for the response, write `$.{shown}`"),
+            ),
+            Root::Column
+                if self.is_variable(name) && !sees.row.is_some_and(|rows| has_column(rows, name)) =>
+            {
+                out(
+                    "a bare name is a column of the incoming row",
+                    &format!("for the variable, write `var.{shown}`"),
+                )
+            }
+            Root::Column | Root::Row => match sees.row {
+                None if sees.record => {
+                    out("there is no incoming row here", "name a column of the record, or use `$`")
+                }
+                None if sees.http || sees.batch => {
+                    out("no single row belongs to it", "use `$`, `http.` or a variable")
+                }
+                None if reference.root() == Root::Column && shown.chars().all(|c| !c.is_lowercase()) => out(
+                    "a bare name is a column of a row",
+                    &format!("for the environment, write `env.{shown}`"),
+                ),
+                None => out(constant, only_vars),
+                Some(Rows::None) => out(
+                    "no row reaches this step",
+                    "rows come from `[input]` or an earlier step; for a fixed value, use `[vars]` and `var.NAME`",
+                ),
+                Some(rows @ Rows::Known(columns))
+                    if required && !name.is_empty() && !has_column(rows, name) =>
+                {
+                    self.no_such_column(span, "step", name, columns);
+                    false
+                }
+                Some(_) => true,
+            },
+            Root::Subject | Root::Xml if !sees.record && !sees.body => match sees.row {
+                Some(_) => out("there is no response yet", "for the incoming row, write `row.NAME`"),
+                None => out(constant, only_vars),
+            },
+            Root::Xml if sees.is_xml == Some(false) => {
+                out("it is an XPath, and `format` is not XML", "write a JSONPath: `$.a.b`")
+            }
+            Root::Subject if sees.is_xml == Some(true) && shown != "$" => {
+                out("it is a JSONPath, and `format` is XML", "write an XPath: `/a/b`, or `./b` from a record")
+            }
+            Root::Subject | Root::Xml => true,
+            Root::Http if !sees.http => out(
+                "there is no response yet",
+                "give it a name in the `fields` of an earlier step, and use `row.NAME`",
+            ),
+            Root::Page if !sees.page => {
+                out("no page has been read yet", "`paginate.next` can use it, as can `until` and `fields`")
+            }
+            Root::Event if !sees.event => out(
+                "there is no event here",
+                "events exist in `fields`, `where`, `stream.until` and `bookmark` of an SSE step",
+            ),
+            Root::Token if !sees.token => out(
+                "there is no token response here",
+                "a step can use it if its connection's `auth` is oauth2 or google",
+            ),
+            Root::Bookmark => match sees.bookmarks {
+                None => out("bookmarks are not read here", "a step's request and conditions can use them"),
+                Some(names) if names.contains(&name) => true,
+                Some(names) => {
+                    let help = match closest(name, names.iter().copied()) {
+                        Some(other) => format!("did you mean `bookmark.{other}`?"),
+                        None => format!(
+                            "add `bookmark = {{ {name} = {{ max = \"$.updated_at\", start = \"2026-01-01\" }} }}` to a step"
+                        ),
+                    };
+                    self.error(span, format!("no step keeps a bookmark `{name}`"), help);
+                    false
+                }
+            },
+            Root::Http | Root::Page | Root::Event | Root::Token => true,
+        }
+    }
+
+    /// Reports that the rows which reach `what` have only `columns`.
+    pub fn no_such_column(&self, span: Span, what: &str, name: &str, columns: &[String]) {
+        let columns = columns.iter().map(String::as_str);
+        let help = match closest(name, columns.clone()) {
+            Some(other) => format!("did you mean `{other}`?"),
+            None => format!("use {}, or add it to the `fields` of the step before", either(columns)),
+        };
+        self.error(span, format!("the rows that reach this {what} have no column `{name}`"), help);
+    }
+
+    pub fn is_variable(&self, name: &str) -> bool {
+        self.globals.vars.contains_key(name)
+            || self.unknown_vars.contains(&name)
+            || self.captures.iter().any(|capture| capture == name)
+    }
+
+    fn check_env(&self, name: &str, span: Span) -> bool {
+        let is_set = self.globals.env.get(name).is_some();
+        if !is_set {
+            let problem = Problem::new(span, format!("the environment variable {name} is not set"));
+            self.lacking(
+                problem.help("set it before you run the job, or give a fallback with `| default('…')`"),
+            );
+        }
+        is_set
+    }
+
+    fn check_var(&self, reference: &Reference, span: Span, required: bool) -> bool {
+        let name = reference.name().unwrap_or_default();
+        self.used_vars.borrow_mut().insert(name.to_owned());
+        if let Some(index) = self.captures.iter().position(|capture| capture == name) {
+            if index >= self.captured {
+                let message = format!("the capture `{name}` has not run when this is needed");
+                self.error(span, message, "a capture sets variables for the steps after it; move it up");
+            } else if let Some(Key::Name(member)) = reference.keys().get(1) {
+                self.check_captured(index, member, span);
+            }
+            return index < self.captured && self.stage == Stage::Run;
+        }
+        if self.unknown_vars.contains(&name) {
+            if self.stage == Stage::Outline && self.depends_on_run(name) {
+                self.error(
+                    span,
+                    format!("`var.{name}` differs by run, and this setting cannot"),
+                    "use another variable",
+                );
+            }
+            return false;
+        }
+        if self.globals.vars.contains_key(name) || !required {
+            return true;
+        }
+        let known = self.globals.vars.keys().chain(self.captures).map(String::as_str);
+        let help = match closest(name, known) {
+            Some(other) => format!("did you mean `var.{other}`?"),
+            None => format!("pass `--var {name}=VALUE`, or set it under `[vars]`"),
+        };
+        self.error(span, format!("the variable `{name}` has no value"), help);
+        false
+    }
+
+    fn check_captured(&self, index: usize, member: &str, span: Span) {
+        let name = &self.captures[index];
+        let is_it = |step: &&Node| step.get("name").and_then(Node::scalar) == Some(name);
+        let Some(step) = self.root.items_of("step").iter().find(is_it) else { return };
+        let fields = step.entries_of("fields").iter().map(|field| field.name.as_str());
+        let members: Vec<_> = ["status", "body", "headers", "elapsed_ms"].into_iter().chain(fields).collect();
+        if !members.contains(&member) && !members.contains(&"*") {
+            let help = format!(
+                "it sets {}; for a part of its response, write `var.{name}.body.{member}`",
+                either(members)
+            );
+            self.error(span, format!("the capture `{name}` sets no `{member}`"), help);
+        }
+    }
+}
+
+fn has_column(rows: &Rows, name: &str) -> bool {
+    match rows {
+        Rows::None => false,
+        Rows::Unknown => true,
+        Rows::Known(columns) => columns.iter().any(|column| column == name),
+    }
+}
