@@ -1,3 +1,8 @@
 //! The `flumen` binary.
 
-fn main() {}
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    flumen::cli::main()
+}
