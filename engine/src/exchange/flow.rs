@@ -11,10 +11,12 @@ use twox_hash::XxHash3_64;
 
 use super::answer::Answer;
 use super::attempt::Early;
-use super::call::{Decision, Exchange, Halt, severity_of};
+use super::call::{Decision, Exchange, Halt};
 use super::fault::{EXCERPT, Failure, Fault, Severity};
-use super::fetch::{Position, Previous};
+use super::fetch::Position;
 use super::format::Start;
+use super::judge::severity_of;
+use super::next_page::Previous;
 use super::plan::{Action, Format, Policy};
 use super::reading::Reading;
 use super::seam::{self, Changed, Seam, Traits};

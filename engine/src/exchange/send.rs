@@ -7,9 +7,10 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::answer::Answer;
-use super::call::{Decision, Exchange, severity_of};
+use super::call::{Decision, Exchange};
 use super::fault::{EXCERPT, Failure, Fault, Severity};
 use super::fetch::Stop;
+use super::judge::severity_of;
 use super::plan::{Action, Results};
 use super::request::RequestPlan;
 use super::unit::{Effect, Outbox, Pile};

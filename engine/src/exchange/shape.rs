@@ -9,9 +9,10 @@ use flumen_codecs::{Block, BlockBuilder, Frame, Records};
 use http::HeaderMap;
 
 use super::answer::Answer;
-use super::call::{Exchange, http_of};
+use super::call::Exchange;
 use super::fault::{EXCERPT, Failure, Fault, Severity};
 use super::format::select_records;
+use super::judge::http_of;
 use super::plan::{Format, Mode, Policy};
 use super::seam::{event_of, split_to};
 use super::unit::{Effect, Mark, Pile};

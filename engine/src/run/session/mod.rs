@@ -1,36 +1,29 @@
 //! One run from its state file to its summary: what to continue, the captures, and the rows between them.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+mod rows;
+
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context as TaskContext, Poll};
-use std::time::Duration;
 
 use bytes::Bytes;
 use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::control::{Control, StepBoard};
-use super::driver::{Driver, Last, Outputs};
-use super::occurrences::Occurrences;
-use super::plan::{Outline, Pipeline, Planner, Restart};
-use super::saved::{self, Phase, Saved, Unfinished};
-use super::source::Source;
-use super::stage::Stage;
-use super::summary::{Counts, Outcome, Summary};
-use super::tap::Tap;
-use super::{Halt, bookmarks, capture};
 use crate::client::{Client, Level, Observer, Shared};
-use crate::exchange::plan::{ConnectionPlan, IdempotencyKey, Mode, StepPlan};
+use crate::exchange::plan::{ConnectionPlan, StepPlan};
 use crate::exchange::{Context, Step};
 use crate::expr::Globals;
 use crate::net::Dialer;
+use crate::run::control::{Control, StepBoard};
+use crate::run::plan::{Outline, Planner, Restart};
+use crate::run::saved::{self, Phase, Saved, Unfinished};
+use crate::run::source::Source;
+use crate::run::summary::{Counts, Outcome, Summary};
+use crate::run::tap::Tap;
+use crate::run::{Halt, capture};
 use crate::secret;
-use crate::store::{OutputSettings, StateFile, Store, Target, WriteMode};
-
-/// How long the writes in flight may take once a run is stopping.
-const GRACE: Duration = Duration::from_secs(60);
+use crate::store::{StateFile, Store};
 
 /// How a run meets the program around it.
 #[derive(Clone, Default)]
@@ -284,198 +277,6 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn run_rows(&mut self, state: Option<StateFile>, journal: Vec<saved::Entry>) -> Result<(), Halt> {
-        let pipeline = self.planner.pipeline(&self.globals).map_err(Halt::Failed)?;
-        let (settings, outputs) = self.lay_out(&pipeline);
-        if let Target::File(path) = &pipeline.rejects.target {
-            self.summary.rejects_path = Some(path.display().to_string());
-        }
-        let steps = || pipeline.stages.iter().map(|stage| &stage.step);
-        let sends = steps().any(|step| step.mode == Mode::Send);
-        let followed: Vec<String> = steps()
-            .filter(|step| step.response.stream.follow)
-            .flat_map(|step| step.response.bookmarks.iter().map(|bookmark| bookmark.name.clone()))
-            .collect();
-        let follows = steps().any(|step| step.response.stream.follow);
-        let rows = || settings.iter().filter(|output| !output.rejects);
-        let is_fleeting =
-            self.options.tap.is_some() || rows().any(|output| matches!(output.target, Target::Stdout));
-        let is_resumable = state.is_some() && (sends || !followed.is_empty() || !is_fleeting);
-        let lasts = |output: &OutputSettings| {
-            !matches!(output.target, Target::Stdout) && output.write != WriteMode::Replace
-        };
-        self.run.may_start_over = !sends && !rows().any(lasts) || follows && is_fleeting;
-        let stays = |output: &OutputSettings| {
-            matches!(output.target, Target::Table { .. }) && output.write == WriteMode::Append
-        };
-        self.can_roll_back = !sends && !follows && !is_fleeting && !rows().any(stays);
-
-        let mut driver = self.driver(pipeline, outputs, journal)?;
-        let mut store = Store::open(state, settings, self.summary.resumed)?;
-        self.has_used_input = driver.source.is_fleeting;
-        self.can_roll_back &= !self.has_used_input;
-        let mut checkpoint = |session: &mut Self, driver: &mut Driver| {
-            session.run.rows = if is_resumable { driver.snapshot()? } else { saved::Rows::default() };
-            session.run.failed_status = driver.failed_status;
-            for (name, values) in driver.bookmarks.iter().filter(|(name, _)| followed.contains(name)) {
-                session.saved.bookmarks.insert(name.clone(), values.clone());
-            }
-            session.encode(is_resumable)
-        };
-        let outcome = match self.run.phase {
-            Phase::Rows => self.drive(&mut driver, &mut store, &mut checkpoint).await,
-            _ => Ok(()),
-        };
-        if let Err(halt) = outcome {
-            match &halt {
-                Halt::Spoiled(why) => self.run.spoiled = Some(secret::mask(why).into_owned()),
-                Halt::Stale(why) if self.run.may_start_over => {
-                    self.run.spoiled = Some(secret::mask(why).into_owned())
-                }
-                Halt::Restart(why, names) if !self.can_roll_back => {
-                    self.run.spoiled = Some(secret::mask(why).into_owned());
-                    self.saved.bookmarks.retain(|name, _| !names.contains(name));
-                    driver.bookmarks.retain(|name, _| !names.contains(name));
-                }
-                _ => {}
-            }
-            let bytes = checkpoint(self, &mut driver);
-            self.summary.resumable =
-                is_resumable && self.run.spoiled.is_none() && self.run.rows.has_progress();
-            drop(driver);
-            let suspended = store.suspend(bytes.ok()).await;
-            return Err(match (halt, suspended) {
-                (Halt::Interrupted, Err(error)) => error.into(),
-                (halt, _) => halt,
-            });
-        }
-        self.run.phase = Phase::Publishing;
-        let finishing = checkpoint(self, &mut driver)?;
-        if !driver.has_gap && !driver.source.is_replay() {
-            self.saved.bookmarks = std::mem::take(&mut driver.bookmarks);
-        }
-        self.run.phase = Phase::Captures(0);
-        self.summary.resumable = is_resumable;
-        let reports = store.finish(finishing, self.encode_rest()?).await?;
-        self.summary.resumable = false;
-        self.summary.guarded_formulas = reports.iter().map(|report| report.formulas_guarded).sum();
-        driver.stages.iter_mut().for_each(|stage| stage.occurrences.remove());
-        Ok(())
-    }
-
-    /// Polls the driver to its end, with a checkpoint first and then at every interval.
-    async fn drive(
-        &mut self,
-        driver: &mut Driver,
-        store: &mut Store,
-        checkpoint: &mut (impl FnMut(&mut Self, &mut Driver) -> Result<Vec<u8>, Halt> + Send),
-    ) -> Result<(), Halt> {
-        let has_state = self.outline.state.is_some();
-        if has_state {
-            store.checkpoint(checkpoint(self, driver)?);
-            store.durable().await?;
-        }
-        let (every, listener) = (self.outline.checkpoint_every, self.listener.clone());
-        let mut due = next_checkpoint(store, every, has_state);
-        let mut interruption = pin!(self.options.control.interruption());
-        let mut stopping = driver.stopping.subscribe();
-        let mut grace = pin!(async {
-            _ = stopping.wait_for(|&stopping| stopping).await;
-            sleep(GRACE).await;
-        });
-        loop {
-            let is_running = driver.halt.is_none();
-            let is_urgent = tokio::select! {
-                biased;
-                () = &mut interruption, if is_running => {
-                    driver.stop(Halt::Interrupted);
-                    continue;
-                }
-                () = &mut grace => return Err(driver.halt.take().unwrap_or(Halt::Interrupted)),
-                () = listener.token_rotated.notified(), if has_state => true,
-                () = &mut due => false,
-                outcome = poll_fn(|cx: &mut TaskContext<'_>| -> Poll<_> { driver.poll(store, cx) }) => return outcome,
-            };
-            match checkpoint(self, driver) {
-                Ok(bytes) => store.checkpoint(bytes),
-                Err(halt) => _ = driver.stop(halt),
-            }
-            if !is_urgent {
-                due = next_checkpoint(store, every, has_state);
-            }
-        }
-    }
-
-    /// The store's outputs, and which of them takes what.
-    fn lay_out(&self, pipeline: &Pipeline) -> (Vec<OutputSettings>, Outputs) {
-        let mut settings = Vec::new();
-        let mut add = |output: &OutputSettings| {
-            settings.push(output.clone());
-            settings.len() - 1
-        };
-        let outputs = Outputs {
-            own: pipeline.stages.iter().map(|stage| stage.output.as_ref().map(&mut add)).collect(),
-            rejects: add(&pipeline.rejects),
-            max_rejects: pipeline.max_rejects,
-            last: self.options.tap.clone().map_or_else(|| Last::Store(add(&pipeline.output)), Last::Tap),
-        };
-        (settings, outputs)
-    }
-
-    fn driver(
-        &mut self,
-        pipeline: Pipeline,
-        outputs: Outputs,
-        journal: Vec<saved::Entry>,
-    ) -> Result<Driver, Halt> {
-        let mut rows = std::mem::take(&mut self.run.rows);
-        if !self.summary.resumed {
-            rows.bookmarks = self.saved.bookmarks.clone();
-        }
-        let plans: Vec<StepPlan> = pipeline.stages.into_iter().map(|stage| stage.step).collect();
-        let mut globals = self.globals.clone();
-        plans.iter().for_each(|plan| bookmarks::expose(&self.saved.bookmarks, plan, &mut globals));
-        let (globals, stopping) = (Arc::new(globals), watch::Sender::new(false));
-        let has_input = pipeline.source.input.is_some();
-        let names = plans.iter().map(|plan| plan.name.clone()).collect();
-        let source = Source::open(pipeline.source, names, rows.source, self.outline.limits)?;
-
-        let slots: Vec<usize> = plans.iter().map(|plan| share_of_pool(plan, &plans)).collect();
-        let mut stages = Vec::new();
-        let mut saved_stages = rows.stages.into_iter();
-        for (index, (plan, slots)) in plans.into_iter().zip(slots).enumerate() {
-            let saved = saved_stages.next().unwrap_or_default();
-            let occurrences = match (&plan.idempotency_key, &self.outline.state) {
-                (Some(IdempotencyKey::Derived), Some(state)) => {
-                    let path = state.with_added_extension(format!("keys{index}"));
-                    let lost = |error| Halt::Stale(format!("cannot read {}: {error}", path.display()));
-                    Occurrences::open(path.clone(), saved.occurrences).map_err(lost)?
-                }
-                _ => Occurrences::default(),
-            };
-            let context = self.context(globals.clone(), &stopping);
-            let (step, board) = self.step(plan, context, saved.counts, index > 0 || has_input, slots)?;
-            stages.push(Stage::new(step, board, saved, index == 0 && source.repeats(), occurrences));
-        }
-        for (index, ack) in journal {
-            stages.get_mut(index).into_iter().for_each(|stage| stage.ledger.add(ack.clone()));
-        }
-        Ok(Driver {
-            source,
-            stages,
-            outputs,
-            globals,
-            control: self.options.control.clone(),
-            stopping,
-            written: rows.written,
-            bookmarks: rows.bookmarks,
-            has_gap: rows.has_gap,
-            halt: None,
-            source_fault: None,
-            failed_status: self.run.failed_status,
-        })
-    }
-
     fn context(&self, globals: Arc<Globals>, stopping: &watch::Sender<bool>) -> Context {
         Context {
             job: self.outline.name.clone(),
@@ -538,35 +339,6 @@ impl Session<'_> {
         summary.show_vars(&self.globals.vars, &self.outline.secret_vars);
         summary
     }
-}
-
-/// Completes when the last checkpoint is durable and the next is due.
-fn next_checkpoint(
-    store: &Store,
-    every: Duration,
-    has_state: bool,
-) -> Pin<Box<dyn Future<Output = ()> + Send>> {
-    if !has_state {
-        return Box::pin(std::future::pending());
-    }
-    let (durable, due) = (store.durable(), sleep(every));
-    Box::pin(async {
-        // A failure reaches the driver through the store.
-        _ = durable.await;
-        due.await;
-    })
-}
-
-/// How many requests `step` may keep open, so that the oldest row of every step can always get a connection.
-///
-/// Only a `fetch` keeps a connection while it waits for room, so the others share whatever is left.
-fn share_of_pool(step: &StepPlan, all: &[StepPlan]) -> usize {
-    let peers = || all.iter().filter(|peer| peer.connection == step.connection);
-    let fetches = || peers().filter(|peer| peer.mode == Mode::Fetch);
-    let for_others = usize::from(peers().any(|peer| peer.mode != Mode::Fetch));
-    let free = step.connection.client.net.max_connections.saturating_sub(for_others);
-    let wanted = fetches().fold(0, |sum: usize, peer| sum.saturating_add(peer.concurrency.ceiling()));
-    if step.mode != Mode::Fetch || wanted <= free { usize::MAX } else { (free / fetches().count()).max(1) }
 }
 
 impl Observer for Listener {

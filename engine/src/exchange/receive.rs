@@ -1,0 +1,224 @@
+//! One attempt: the request, or the range that continues it, and its body read to the end.
+
+use super::answer::Answer;
+use super::attempt::{Arrival, Early, InFlight};
+use super::call::{Exchange, Halt};
+use super::fault::{Failure, Fault};
+use super::flow::Flow;
+use super::format::{Label, Start, too_large};
+use super::plan::Mode;
+use super::reading::Reading;
+use super::reply::first_invalid;
+use super::save::Saver;
+use super::seam;
+use super::step::{Step, reads_content};
+use crate::client::{Level, Request};
+use crate::expr::Escape;
+use flumen_codecs::{Ending, Place};
+use http::StatusCode;
+
+/// What one attempt came to.
+type Attempted = (Option<Answer>, Option<Fault>);
+
+impl Exchange<'_> {
+    /// One request and its body. A body that breaks off is left in `broken`, if a range can continue it.
+    pub(super) async fn attempt(
+        &mut self,
+        request: &Request,
+        mut flow: Option<&mut Flow>,
+        mut early: Option<Early>,
+        broken: &mut Option<Box<Reading>>,
+    ) -> Result<Attempted, Halt> {
+        let step = self.step;
+        let mut in_flight = None;
+        let mut reading = loop {
+            let stored = flow.as_ref().and_then(|flow| flow.seam.range());
+            let range = broken.as_ref().and_then(|reading| reading.rest());
+            let range = range.or_else(|| stored.map(|(validator, place)| (validator.to_owned(), place.byte)));
+            let ranged =
+                range.as_ref().and_then(|(validator, start)| seam::ranged(request, validator, *start));
+            let range = range.filter(|_| ranged.is_some());
+            let resumed = ranged.or_else(|| flow.as_ref()?.seam.continuing(request)).map(Box::new);
+            let ahead = match early.take() {
+                Some(early) => early.arrival().await,
+                None => None,
+            };
+            in_flight.get_or_insert_with(|| InFlight::new(&step.stats));
+            let sent = match ahead {
+                Some(sent) => sent,
+                None => step.attempt(resumed.as_deref().unwrap_or(request)).await,
+            };
+            let arrival = match sent {
+                Ok(arrival) => arrival,
+                Err(error) => return Ok((None, Some(Fault::Unanswered(error)))),
+            };
+            let (status, headers) = (arrival.response.status, &arrival.response.headers);
+            match range {
+                Some((validator, start)) if seam::is_range(status, headers, &validator, start) => {
+                    let place = stored.map(|(_, place)| place);
+                    let Some(mut reading) = broken.take() else {
+                        break self.open(arrival, &mut flow, place)?;
+                    };
+                    reading.body.continue_with(arrival.into_wire());
+                    break *reading;
+                }
+                Some(_)
+                    if matches!(status, StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE) =>
+                {
+                    *broken = None;
+                    flow.iter_mut().for_each(|flow| flow.seam.forget_range());
+                }
+                _ => {
+                    broken.take_if(|_| status.is_success());
+                    break self.open(arrival, &mut flow, None)?;
+                }
+            }
+        };
+        let received = reading.body.received();
+        let is_success = reading.answer.status.is_success();
+        let is_reply = flow.is_none();
+        match self.read(&mut reading, flow).await? {
+            Some(Fault::Broken(why)) if is_success && step.plan.response.stream.follow => {
+                step.tell(Level::Verbose, || format!("the feed broke off: {why}"));
+                reading.answer.broke_off = true;
+            }
+            // The status has acknowledged the rows, and nothing reads the rest.
+            Some(Fault::Broken(_)) if step.plan.mode == Mode::Send && !step.reads_reply() => {}
+            Some(fault @ Fault::Broken(_)) if is_success => {
+                if reading.rest().is_some() {
+                    if reading.body.received() > received && received > 0 {
+                        self.budget.reset();
+                    }
+                    *broken = Some(Box::new(reading));
+                }
+                return Ok((None, Some(fault)));
+            }
+            Some(fault) => reading.spoil(fault),
+            None if is_reply => {
+                first_invalid(&reading.answer.frames).into_iter().for_each(|bad| reading.spoil(bad))
+            }
+            None => {}
+        }
+        Ok(match reading.conclude(step) {
+            (answer, _) if !is_success => (Some(answer), Some(Fault::Status)),
+            (_, Some(fault @ Fault::Broken(_))) => (None, Some(fault)),
+            (answer, fault) => (Some(answer), fault),
+        })
+    }
+
+    /// Decides where a body's bytes go. With a `place`, the response is the range that starts there.
+    fn open(
+        &mut self,
+        arrival: Arrival,
+        flow: &mut Option<&mut Flow>,
+        place: Option<Place>,
+    ) -> Result<Reading, Failure> {
+        let step = self.step;
+        let mut reading = Reading::new(step, arrival);
+        if place.is_some() {
+            reading.answer.status = StatusCode::OK;
+        }
+        let waits = step.plan.response.poll.as_ref().is_some_and(|poll| !reads_content(&poll.until));
+        if !reading.answer.status.is_success() || waits && self.is_pending(&reading.answer) {
+            reading.choose_format(step, false);
+            return Ok(reading);
+        }
+        if let Some(save) = &step.plan.response.save {
+            let http = reading.answer.http();
+            let name = save.path.string(&self.scope_of(&reading.answer, &http), Escape::FileName);
+            let name = name.map_err(|error| self.refuse(error.into()))?;
+            reading.save(Saver::create(&save.base, name, self.unit.number).map_err(Failure::fatal)?);
+        } else {
+            reading.choose_format(step, true);
+        }
+        let start = match flow {
+            Some(flow) => flow.begin(self, &reading.answer, reading.body.is_plain(), place)?,
+            None => Start::default(),
+        };
+        reading.frame(step, &start);
+        Ok(reading)
+    }
+
+    /// Reads a body to its end or its marker. Returns the fault that cut it short.
+    async fn read(
+        &mut self,
+        reading: &mut Reading,
+        mut flow: Option<&mut Flow>,
+    ) -> Result<Option<Fault>, Halt> {
+        let step = self.step;
+        let holds = match &flow {
+            Some(flow) => flow.holds(self, reading),
+            None => usize::MAX,
+        };
+        loop {
+            if flow.is_some() {
+                self.unit.room(step.share_of_memory()).await;
+            }
+            let framed = reading.answer.frames.len();
+            let has_ended = match reading.body.next(&step.stats).await {
+                Ok(Some(chunk)) => reading.push(step, chunk).map(|()| false)?,
+                Ok(None) => reading.finish().await.map(|()| true)?,
+                Err(fault) => return Ok(Some(fault)),
+            };
+            if let Err(fault) = self.refine(&mut reading.answer, framed) {
+                reading.spoil(fault);
+            }
+            if reading.answer.is_marked_done {
+                reading.fault = None;
+                return Ok(None);
+            }
+            if has_ended || reading.is_futile() {
+                let is_unmarked =
+                    reading.answer.format.is_some() && step.plan.response.stream.until.is_some();
+                let stream = "the stream ended before a record for which `stream.until` holds";
+                return Ok((is_unmarked && reading.fault.is_none()).then(|| Fault::Broken(stream.into())));
+            }
+            match &mut flow {
+                _ if !reading.has_records() => {}
+                Some(flow) if reading.size > holds => {
+                    flow.stream(self, &mut reading.answer)?;
+                    if self.is_full() {
+                        return Ok(None);
+                    }
+                }
+                _ if reading.size > step.context.limits.body => {
+                    reading.spoil(Fault::of_content(&too_large(&step.context.limits), false));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Turns a response that a rule accepts, for all its `fault`, into one with whatever records it has.
+    pub(super) fn accept(
+        &mut self,
+        answer: &mut Answer,
+        fault: &Fault,
+        flow: Option<&mut Flow>,
+    ) -> Result<(), Failure> {
+        let step = self.step;
+        answer.frames.clear();
+        if let (Fault::Status, Some(flow)) = (fault, flow) {
+            flow.begin(self, answer, false, None)?;
+        }
+        if let (Fault::Status, Some(raw), true) = (fault, answer.raw.clone(), step.needs.records) {
+            let label = Label::of(&answer.headers, &answer.url);
+            let format = step.plan.response.format.unwrap_or_else(|| step.auto_format(&label));
+            let mut framer = step.framer(format, &Start::default());
+            let framed = framer.push(raw, &mut answer.frames);
+            let framed = framed.and_then(|()| framer.finish(Ending::Certain, &mut answer.frames));
+            let is_sound = framed.is_ok() && self.refine(answer, 0).is_ok();
+            if !is_sound || first_invalid(&answer.frames).is_some() {
+                answer.frames.clear();
+            }
+        }
+        answer.is_empty = answer.frames.is_empty();
+        Ok(())
+    }
+}
+
+impl Step {
+    fn reads_reply(&self) -> bool {
+        self.needs.records || self.needs.body || self.needs.subject
+    }
+}
