@@ -51,11 +51,9 @@ impl<'a> Reader<'a> {
         client.net.max_connections = ceilings.fold(1, usize::saturating_add);
         let Some(node) = node else { return ConnectionPlan { name: String::new(), client } };
 
-        client.home = self.get(node, "base_url", Self::origin);
-        client.trust = self.trust(node);
-        // The capture that logs in goes without the credential that it fetches.
-        client.auth =
-            node.get("auth").filter(|auth| !self.awaits_login(auth)).and_then(|auth| self.auth(auth));
+        client.home = self.unless_awaited(node, "base_url").and_then(|url| self.origin(url));
+        client.trust = self.unless_awaited(node, "trust").map(|_| self.trust(node)).unwrap_or_default();
+        client.auth = self.unless_awaited(node, "auth").and_then(|auth| self.auth(auth));
         self.set(&mut client.redirects, node, "redirects", Self::count);
         self.set(&mut client.cookies, node, "cookies", Self::flag);
         client.rate = self.get(node, "rate", Self::rate);
@@ -68,6 +66,11 @@ impl<'a> Reader<'a> {
             self.pool(&mut client.net, pool, users.iter().filter(|step| !self.is_capture(step)).count());
         }
         ConnectionPlan { name: node.name.clone(), client }
+    }
+
+    /// A connection's setting, unless the step being read is the login that it needs, which goes without.
+    pub fn unless_awaited<'n>(&self, connection: &'n Node, key: &str) -> Option<&'n Node> {
+        connection.get(key).filter(|setting| !self.awaits_login(setting))
     }
 
     /// Whether a connection's setting needs the capture being read, or one after it.

@@ -7,6 +7,7 @@
 
 mod auth;
 mod connection;
+mod identity;
 mod input;
 mod keys;
 mod node;

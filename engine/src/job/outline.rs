@@ -1,34 +1,20 @@
 //! What must be known of a job before it runs: its steps' names and order, its state file and its fingerprint.
 
 use std::collections::BTreeSet;
-use std::hash::{Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use flumen_codecs::Limits;
-use twox_hash::XxHash3_64;
 
-use super::node::{Node, Value};
+use super::identity::{Identity, hash};
+use super::node::Node;
 use super::problem::Problem;
 use super::reader::Reader;
 use super::vars::Need;
 use crate::exchange::plan::Mode;
 use crate::run::plan::Outline;
-use crate::secret::is_secret_name;
 
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
-
-/// Keys that can be mended without making a stopped run's position meaningless, and those that hold credentials.
-#[rustfmt::skip]
-const MENDABLE: [&str; 26] = [
-    "auth", "tls", "proxy", "http", "timeout", "pool", "redirects", "cookies", "trust", "rate", "retry", "on", "on_error",
-    "concurrency", "ordered", "pause", "poll", "limit", "total", "batch", "max_pages", "until", "formulas",
-    "rejects", "state", "max_size",
-];
-
-/// Tables whose keys are the user's own.
-const FREE_TABLES: [&str; 9] =
-    ["connections", "headers", "query", "matrix", "form", "json", "fields", "types", "bookmark"];
 
 /// The steps of a job, in the order in which they run.
 #[derive(Clone, Debug, Default)]
@@ -134,28 +120,7 @@ impl Reader<'_> {
         let is_secret = |name: &&String| secrets.contains(&Need::Var((*name).clone()));
         let secret_vars: Vec<_> = layout.captures.iter().filter(is_secret).cloned().collect();
 
-        let mut digest = Digest::default();
-        for entry in self
-            .root
-            .entries()
-            .iter()
-            .filter(|entry| !["name", "include", "vars"].contains(&entry.name.as_str()))
-        {
-            // A login does not shape the rows, and its body is a credential.
-            let is_login = |item: &&Node| {
-                item.get("name")
-                    .and_then(Node::scalar)
-                    .is_some_and(|name| secret_vars.iter().any(|var| var == name))
-            };
-            entry
-                .items()
-                .iter()
-                .filter(|item| !is_login(item))
-                .for_each(|item| digest.add(self, item, false));
-        }
-        let setup = self.setup(&digest.needs, &secrets);
-        let replay = self.overrides.replay.as_deref().map(absolute);
-        let fingerprint = hash(&(digest.hasher.finish(), setup, replay));
+        let Identity { setup, fingerprint } = Identity::of(self, &secrets);
         // Text that is no file has nothing else to tell it from other such jobs.
         let state_key = hash(&(stem, setup, stem.is_none().then_some(fingerprint)));
 
@@ -199,34 +164,6 @@ impl Reader<'_> {
         })
     }
 
-    /// A hash of what tells runs of one job apart: its variables, input, output and shard.
-    fn setup(&self, needs: &BTreeSet<Need>, secrets: &BTreeSet<Need>) -> u64 {
-        let values: Vec<_> = needs
-            .difference(secrets)
-            .filter_map(|need| {
-                let (name, value) = match need {
-                    // One that is made of others is told apart by them, and may differ by run.
-                    Need::Var(name) if self.declared(name).is_some_and(|var| !self.needs(var).is_empty()) => {
-                        return None;
-                    }
-                    Need::Var(name) => {
-                        (name, String::from_utf8_lossy(self.globals.vars.get(name)?).into_owned())
-                    }
-                    Need::Env(name) if !is_secret_name(name) => (name, self.globals.env.get(name)?),
-                    Need::Env(_) | Need::Run => return None,
-                };
-                Some((name, without_login(&value)))
-            })
-            .collect();
-        let place = |table, given: &Option<PathBuf>| {
-            let written = ["path", "database", "table"]
-                .map(|key| self.root.get(table)?.get(key)?.scalar().map(without_login));
-            given.as_deref().map(absolute).ok_or(written)
-        };
-        let shard = self.overrides.shard.map(|shard| (shard.index, shard.count));
-        hash(&(values, place("input", &self.overrides.input), place("output", &self.overrides.output), shard))
-    }
-
     /// The state file, if the job has anything to keep. `default` is its name under `.flumen`.
     fn state(&self, default: &str) -> Option<PathBuf> {
         let table = self.root.get("state");
@@ -264,66 +201,4 @@ impl Reader<'_> {
             )
         })
     }
-}
-
-/// The settings that give a run's position its meaning, and what they depend on.
-#[derive(Default)]
-struct Digest {
-    hasher: XxHash3_64,
-    needs: BTreeSet<Need>,
-}
-
-impl Digest {
-    /// `is_free`: the node's name is the user's own, not a key of ours.
-    fn add(&mut self, reader: &Reader, node: &Node, is_free: bool) {
-        let name = node.name.as_str();
-        if if is_free { is_secret_name(name) && !node.is_table() } else { MENDABLE.contains(&name) } {
-            return;
-        }
-        name.hash(&mut self.hasher);
-        match &node.value {
-            Value::Array(items) => items.iter().for_each(|item| self.add(reader, item, is_free)),
-            // The order of `fields` is that of the columns; the order of our own keys is only layout.
-            Value::Table(entries) if name == "connections" && !is_free => {
-                entries.iter().for_each(|connection| self.add_keys(reader, connection));
-            }
-            Value::Table(entries) if is_free || FREE_TABLES.contains(&name) => {
-                let before = self.needs.clone();
-                entries.iter().for_each(|entry| self.add(reader, entry, true));
-                // A header from the environment is a credential, whatever its name.
-                self.needs.retain(|need| {
-                    name != "headers" || !matches!(need, Need::Env(_)) || before.contains(need)
-                });
-            }
-            Value::Table(_) => self.add_keys(reader, node),
-            _ => {
-                node.scalar().map(without_login).hash(&mut self.hasher);
-                self.needs.extend(reader.needs(node));
-            }
-        }
-    }
-
-    fn add_keys(&mut self, reader: &Reader, table: &Node) {
-        let mut entries: Vec<_> = table.entries().iter().collect();
-        entries.sort_by_key(|entry| &entry.name);
-        entries.into_iter().for_each(|entry| self.add(reader, entry, false));
-    }
-}
-
-fn hash(value: &impl Hash) -> u64 {
-    let mut hasher = XxHash3_64::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
-fn absolute(path: &Path) -> PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
-}
-
-/// `text` without the password of a URL in it, which may be changed between runs.
-fn without_login(text: &str) -> String {
-    let login = text
-        .split_once("://")
-        .and_then(|(scheme, rest)| Some((scheme, rest.split('/').next()?.rfind('@')?, rest)));
-    login.map_or_else(|| text.to_owned(), |(scheme, at, rest)| format!("{scheme}://{}", &rest[at..]))
 }

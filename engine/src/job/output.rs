@@ -3,13 +3,14 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::identity::absolute;
 use super::node::{Node, Span};
 use super::reader::Reader;
 use super::vars::Need;
 use crate::store::{Compression, Database, Format, Formulas, OutputSettings, Target, WriteMode};
 
 /// Extensions that say nothing against NDJSON.
-const PLAIN_EXTENSIONS: [&str; 3] = ["txt", "log", "out"];
+const PLAIN_EXTENSIONS: [&str; 4] = ["", "txt", "log", "out"];
 
 /// What a job does, as far as it bears on its outputs.
 #[derive(Clone, Copy)]
@@ -121,19 +122,12 @@ impl Reader<'_> {
         let (named, implied) = (self.file_format(node), Format::of(path));
         let format = if written.is_some() { named.or(implied) } else { implied.or(named) };
         let compression = Compression::of(path);
-        let (_, extensions) = split_extensions(path, |_| true);
-        let extension = extensions
-            .split('.')
-            .nth(1)
-            .filter(|extension| extension.bytes().all(|byte| byte.is_ascii_alphabetic()));
-        if let Some(unknown) = extension.filter(|known| {
-            node.get("format").is_none()
-                && implied.is_none()
-                && !PLAIN_EXTENSIONS.contains(known)
-                && extensions.matches('.').count() > usize::from(compression.is_some())
-        }) {
+        let (_, extensions) = split_extensions(path);
+        let extension =
+            extensions.split('.').rev().nth(usize::from(compression.is_some())).unwrap_or_default();
+        if node.get("format").is_none() && implied.is_none() && !PLAIN_EXTENSIONS.contains(&extension) {
             let help = "end it in .ndjson, .json, .csv, .tsv or .parquet, or set `format`; a database is `database = \"sqlite:FILE\"`";
-            return self.fail(at, format!("flumen does not write .{unknown} files"), help);
+            return self.fail(at, format!("flumen does not write .{extension} files"), help);
         }
         let format = format.unwrap_or_default();
         if format == Format::Parquet && compression.is_some() {
@@ -195,8 +189,7 @@ impl Reader<'_> {
     /// `path` with this run's shard before its extensions, unless it is a device or a pipe.
     pub fn for_shard(&self, path: &Path) -> PathBuf {
         let Some(shard) = self.overrides.shard.filter(|_| !is_special(path)) else { return path.to_owned() };
-        let (mut stem, extensions) =
-            split_extensions(path, |extension| !extension.contains(|c: char| c.is_ascii_digit()));
+        let (mut stem, extensions) = split_extensions(path);
         stem.push(format!(".{}-of-{}{extensions}", shard.index, shard.count));
         path.with_file_name(stem)
     }
@@ -213,13 +206,15 @@ impl Reader<'_> {
     }
 }
 
-/// A file's name as its stem and the rest: one extension that `accept` takes, and then any `.gz` or `.zst`.
-fn split_extensions(path: &Path, accept: impl Fn(&str) -> bool) -> (OsString, String) {
+/// A file's name as its stem and the rest: one extension, and then any `.gz` or `.zst`.
+fn split_extensions(path: &Path) -> (OsString, String) {
     let mut stem = Path::new(path.file_name().unwrap_or_default());
     let mut extensions = String::new();
     for _ in 0..=usize::from(Compression::of(path).is_some()) {
-        if let Some(extension) =
-            stem.extension().and_then(|extension| extension.to_str()).filter(|extension| accept(extension))
+        if let Some(extension) = stem
+            .extension()
+            .and_then(|extension| extension.to_str())
+            .filter(|extension| extension.starts_with(char::is_alphabetic))
         {
             extensions = format!(".{extension}{extensions}");
             stem = Path::new(stem.file_stem().unwrap_or_default());
@@ -235,7 +230,7 @@ fn is_special(path: &Path) -> bool {
 /// What is equal for two spellings of one target. `None` for a device, which can be shared.
 fn place_of(target: &Target) -> Option<(PathBuf, String)> {
     let real = |path: &Path| {
-        let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let absolute = absolute(path);
         let in_real_folder = || Some(absolute.parent()?.canonicalize().ok()?.join(absolute.file_name()?));
         absolute.canonicalize().ok().or_else(in_real_folder).unwrap_or(absolute)
     };

@@ -111,6 +111,9 @@ impl Reader<'_> {
     ) -> Option<OutputSettings> {
         let mut output = self.output(node, given, flow)?;
         let written = ["path", "table"].iter().find_map(|key| node.get(key)).filter(|_| given.is_none());
+        if !rows.exist() {
+            return Some(output);
+        }
         claims.push(Claim { user, span: written.map(|written| written.span), target: output.target.clone() });
         if let Rows::Known(columns) = rows {
             output.columns.clone_from(columns);

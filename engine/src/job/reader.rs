@@ -221,6 +221,10 @@ impl<'a> Reader<'a> {
         let name = self.constant(node, |template, scope| template.string(scope, Escape::FileName))?;
         match name.as_str() {
             "" => self.fail(node.span, format!("`{}` is empty", node.name), "give the path of a file"),
+            _ if name.contains("-----BEGIN") || name.starts_with('{') => {
+                let message = format!("`{}` takes the path of a file, and this is its content", node.name);
+                self.fail(node.span, message, "save it to a file, and give the path")
+            }
             "-" => Some(name.into()),
             _ if name.contains(char::is_control) => self.fail(
                 node.span,

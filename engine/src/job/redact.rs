@@ -26,8 +26,9 @@ static HEADER: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\A\[+([\w\-."' ]+)\
 /// A placeholder that only names a variable gives nothing away.
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\{\{ *[\w.]*(?: *\| *\w+)* *\}?\}?"));
 /// `name=value` in a URL or form, `"name": "value"` in JSON, `<name>value` in XML.
-static PAIR: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"([\w-]+)(?:\\?["']? *[=:>] *)(\\?"[^"]*"|(?:\{\{[^}]*\}\}|[^&;"'<\n])*)"#));
+static PAIR: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r#"([\w-]+)(?:\\?["']? *[=:>] *)(\\?"[^"]*"|'[^']*'|(?:\{\{[^}]*\}\}|[^&;"'<\n])*)"#)
+});
 static USERINFO: LazyLock<Regex> = LazyLock::new(|| pattern(r"://([^/\s]*|[^/\s:]*:\S*)@"));
 
 /// `text` with `*` for each character of a possible secret, and spaces for its comments.
@@ -118,9 +119,20 @@ fn hide_value(text: &str, range: Range<usize>, path: &[&str], hidden: &mut Vec<R
         }
         hidden.push(range.start + from..range.start + end);
     };
-    if !is_public(path) {
+    if !is_public(path) || value.contains("-----BEGIN") {
         return hide(0..value.len());
     }
+    // After a lost quote or comma, the value runs on into the next keys.
+    let end = match value.chars().next() {
+        Some(quote @ ('"' | '\'')) => match TOKEN.find(value).map_or(value, |token| token.as_str()) {
+            string if string.len() > 1 && string.ends_with(quote) && !path.contains(&"auth") => {
+                Some(string.len())
+            }
+            string => string.find(", ").or(Some(string.len())),
+        },
+        _ => value.find(char::is_whitespace),
+    };
+    hide(end.unwrap_or(value.len())..value.len());
     USERINFO
         .captures_iter(value)
         .filter_map(|found| found.get(1))
@@ -142,7 +154,7 @@ fn is_public(path: &[&str]) -> bool {
     for name in path {
         kind = match kind {
             // Any variable may feed a credential.
-            _ if path.first() == Some(&"vars") => return false,
+            _ if *name == "vars" || *name == "variables" => return false,
             Kind::Map(Kind::List(Kind::Reference), _) => return true,
             Kind::Map(inner @ Kind::Table(_), _) => inner,
             Kind::Map(..) | Kind::Any if is_secret_name(name) => return false,
@@ -151,7 +163,8 @@ fn is_public(path: &[&str]) -> bool {
             _ => match kind.table().map(|table| (table, table.key(name))) {
                 Some((_, Some(key))) => &key.kind,
                 Some((table, None)) if !is_secret_name(name) && !holds_secrets(table) => {
-                    match intended(table, name) {
+                    let elsewhere = || keys::tables().iter().find_map(|other| other.key(name));
+                    match intended(table, name).or_else(elsewhere) {
                         Some(key) => &key.kind,
                         None => return false,
                     }
@@ -161,10 +174,11 @@ fn is_public(path: &[&str]) -> bool {
         };
     }
     match kind {
-        Kind::Secret | Kind::Map(..) | Kind::Tables(_) => false,
+        Kind::Secret | Kind::Map(..) => false,
+        _ if path.is_empty() => false,
         // A step's `auth` is a boolean, but a token gets written there.
         _ if path.last() == Some(&"auth") => false,
-        _ => kind.table().is_none_or(|table| !holds_secrets(table) && !table.place.starts_with(['[', 't'])),
+        _ => kind.table().is_none_or(|table| !holds_secrets(table) && table.key("auth").is_none()),
     }
 }
 

@@ -23,7 +23,7 @@ impl Reader<'_> {
             let entries = connection.map_or(&[][..], |connection| connection.entries_of(key));
             self.pairs(entries.iter().filter(|entry| !self.awaits_login(entry)), sees)
         };
-        let base_url = connection.and_then(|connection| connection.get("base_url"));
+        let base_url = connection.and_then(|connection| self.unless_awaited(connection, "base_url"));
         // With a `base_url`, that alone can be the URL.
         if base_url.is_none() {
             self.required(step, "url", "\"https://api.example.com/items\"");
@@ -184,7 +184,7 @@ impl Reader<'_> {
         {
             self.error(
                 url.span,
-                "this step has credentials, and takes its host from a row",
+                "this step has credentials, and takes its host from a row or a response",
                 "say who may receive them with `base_url` or `trust` under `[connections.NAME]`, or set `auth = false`",
             );
         }

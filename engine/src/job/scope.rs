@@ -47,7 +47,14 @@ pub(super) struct Sees<'a> {
 
 impl Reader<'_> {
     pub fn syntax<T>(&self, node: &Node, result: Result<T, SyntaxError>) -> Option<T> {
-        result.map_err(|error| self.report(Problem::worded(node.span.at(error.offset), &error.message))).ok()
+        let report = |error: SyntaxError| {
+            let mut problem = Problem::worded(node.span.at(error.offset), &error.message);
+            problem.help.get_or_insert_with(|| {
+                "docs/expressions.md describes paths, templates and conditions".into()
+            });
+            self.report(problem);
+        };
+        result.map_err(report).ok()
     }
 
     pub fn parse_template(&self, node: &Node) -> Option<Template> {
@@ -163,7 +170,7 @@ impl Reader<'_> {
         let span = node.find(&shown);
         let name = reference.name().unwrap_or_default();
         let out = |why: &str, help: &str| {
-            self.error(span, format!("`{shown}` cannot be used in `{}`: {why}", node.name), help);
+            self.error(span, format!("`{shown}` cannot be used here: {why}"), help);
             false
         };
         let constant = "it is fixed before any row or response";
@@ -180,29 +187,16 @@ impl Reader<'_> {
             Root::Column if reference.is_batch() && sees.row.is_none_or(|rows| !rows.exist()) => {
                 out("there is no batch here", "`{{ batch }}` belongs in `batch.wrap`")
             }
-            Root::Column if sees.body && !sees.row.is_some_and(|rows| has_column(rows, name)) => out(
-                "a bare name is a column of the incoming row",
-                &format!("for the response, write `$.{shown}`"),
-            ),
             Root::Column
-                if self.is_variable(name) && !sees.row.is_some_and(|rows| has_column(rows, name)) =>
+                if !sees.row.is_some_and(|rows| has_column(rows, name))
+                    && let Some(root) = self.missing_root(name, sees) =>
             {
-                out(
-                    "a bare name is a column of the incoming row",
-                    &format!("for the variable, write `var.{shown}`"),
-                )
+                out("a bare name is a column of the incoming row", &format!("did you mean `{root}.{shown}`?"))
             }
             Root::Column | Root::Row => match sees.row {
-                None if sees.record => {
-                    out("there is no incoming row here", "name a column of the record, or use `$`")
-                }
                 None if sees.http || sees.batch => {
                     out("no single row belongs to it", "use `$`, `http.` or a variable")
                 }
-                None if reference.root() == Root::Column && shown.chars().all(|c| !c.is_lowercase()) => out(
-                    "a bare name is a column of a row",
-                    &format!("for the environment, write `env.{shown}`"),
-                ),
                 None => out(constant, only_vars),
                 Some(Rows::None) => out(
                     "no row reaches this step",
@@ -258,6 +252,13 @@ impl Reader<'_> {
             },
             Root::Http | Root::Page | Root::Event | Root::Token => true,
         }
+    }
+
+    /// What was probably meant to stand before a bare name that is no column.
+    fn missing_root(&self, name: &str, sees: &Sees) -> Option<&'static str> {
+        let roots =
+            [(self.is_variable(name), "var"), (sees.body, "$"), (!name.contains(char::is_lowercase), "env")];
+        roots.into_iter().find_map(|(fits, root)| fits.then_some(root))
     }
 
     /// Reports that the rows which reach `what` have only `columns`.

@@ -164,12 +164,19 @@ impl Reader<'_> {
             Mode::Fetch => &[],
             Mode::Enrich => &["batch", "stream", "total"],
             Mode::Send => &["split", "stream", "total", "bookmark", "columns", "where", "save", "poll"],
-            Mode::Capture => &["batch", "stream", "total", "bookmark", "save", "limit", "output", "concurrency", "ordered"],
+            Mode::Capture => {
+                &["batch", "stream", "total", "bookmark", "save", "limit", "output", "concurrency", "ordered"]
+            }
         };
         self.refuse_in_mode(place, refused);
         if place.mode == Mode::Capture && step.get("fields").is_none() {
             let help = "it chooses the record that `fields` read; add them";
-            self.refuse(step, &["records", "split", "columns", "where"], "on a `capture` without `fields`", help);
+            self.refuse(
+                step,
+                &["records", "split", "columns", "where"],
+                "on a `capture` without `fields`",
+                help,
+            );
         }
         if place.mode == Mode::Send && step.get("fields").is_none() {
             self.refuse(

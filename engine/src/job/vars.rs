@@ -10,7 +10,7 @@ use super::node::{Node, Value};
 use super::problem::{Problem, closest};
 use super::reader::{Reader, Stage};
 use crate::expr::{Condition, Reference, Root, Template};
-use crate::secret::{Secret, is_secret_name};
+use crate::secret::{self, Secret, is_secret_name};
 
 /// Something outside the job's text that a setting's value depends on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -126,13 +126,18 @@ impl Reader<'_> {
         let mut feeds = BTreeSet::new();
         for credential in credentials(self.root) {
             self.add_needs(credential, &mut feeds);
-            let written =
-                credential.leaves().into_iter().filter_map(Node::scalar).filter(|text| !text.contains("{{"));
-            written.for_each(|text| drop(Secret::new(text.to_owned())));
+            for leaf in credential.leaves() {
+                if let Value::Text(text) | Value::Number(text) = &leaf.value
+                    && !text.contains("{{")
+                {
+                    Secret::new(text.clone());
+                }
+            }
         }
-        for name in self.globals.vars.keys().filter(|name| is_secret_name(name)) {
-            feeds.insert(Need::Var(name.clone()));
-        }
+        let named = self.globals.vars.iter().filter(|(name, _)| is_secret_name(name));
+        named
+            .filter(|(_, value)| span::kind(value) == span::Kind::String)
+            .for_each(|(_, value)| secret::register(&span::text(value)));
         for need in &feeds {
             match need {
                 Need::Var(name) => self.globals.vars.get(name).into_iter().for_each(|value| hide_json(value)),
@@ -157,15 +162,9 @@ fn references(node: &Node) -> Vec<Reference> {
 
 /// The settings that hold a credential.
 fn credentials(root: &Node) -> Vec<&Node> {
-    const KEYS: [&str; 9] = [
-        "password",
-        "token",
-        "value",
-        "client_secret",
-        "refresh_token",
-        "private_key",
-        "key_json",
-        "ca_password",
+    #[rustfmt::skip]
+    const KEYS: &[&str] = &[
+        "password", "token", "value", "client_secret", "refresh_token", "private_key", "key_json", "ca_password",
         "identity_password",
     ];
     let mut found = Vec::new();
@@ -179,7 +178,12 @@ fn credentials(root: &Node) -> Vec<&Node> {
             .iter()
             .filter_map(|key| owner.get(key))
             .chain(params);
-        found.extend(parts.flat_map(Node::leaves).filter(|leaf| is_secret_name(&leaf.name)));
+        for part in parts {
+            // In a document, `key` nearly always names a field or an entry.
+            let is_secret =
+                |leaf: &&Node| is_secret_name(&leaf.name) && (part.name != "json" || leaf.name != "key");
+            found.extend(part.leaves().into_iter().filter(is_secret));
+        }
     }
     found
 }

@@ -253,7 +253,11 @@ impl Target {
             None => Url::parse(location),
         };
         parsed.map_err(|why| {
-            let hint = if why == UrlError::Relative { ", and its connection has no `base_url`" } else { "" };
+            let hint = if why == UrlError::Relative {
+                "; write it whole, or give its connection a `base_url`"
+            } else {
+                ""
+            };
             Error::new(format!("{why}{hint}")).at("url")
         })
     }

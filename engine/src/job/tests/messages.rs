@@ -37,9 +37,9 @@ fn the_column_is_that_of_the_file_despite_escapes() {
 
 #[test]
 fn all_errors_of_a_pass_come_at_once_in_order() {
-    let message = refusal(&step("pause = 5\nlimit = 'many'\nmode = 'fech'"), overrides());
+    let message = refusal(&step("pause = 5\nlimit = 'many'\nformat = 'jsno'"), overrides());
     let places: Vec<_> = message.lines().filter_map(|line| line.trim().strip_prefix("--> ")).collect();
-    assert_eq!(places, ["job:3:9", "job:4:9", "job:5:8"]);
+    assert_eq!(places, ["job:3:9", "job:4:9", "job:5:10"]);
 }
 
 #[test]

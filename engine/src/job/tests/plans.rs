@@ -145,13 +145,13 @@ fn a_login_feeds_its_own_connection() {
     let job = load(
         "
         [connections.api]
-        base_url = 'https://api.test'
+        base_url = '{{ var.login.body.home }}'
         auth = { type = 'bearer', token = '{{ var.login.body.jwt }}' }
         headers = { X-Tenant = '{{ var.login.tenant }}' }
         [[step]]
         name = 'login'
         mode = 'capture'
-        url = '/login'
+        url = 'https://login.test'
         fields = { tenant = '$.org' }
         [[step]]
         url = '/items'
@@ -169,7 +169,10 @@ fn a_login_feeds_its_own_connection() {
     );
     assert_eq!(job.capture(0, &globals(&job, &[])).unwrap().connection.client.auth, None);
 
-    let after = globals(&job, &[("login", r#"{"body":{"jwt":"issued-jwt","most":3},"tenant":"north"}"#)]);
+    let after = globals(
+        &job,
+        &[("login", r#"{"body":{"jwt":"issued-jwt","most":3,"home":"https://api.test"},"tenant":"north"}"#)],
+    );
     let step = job.pipeline(&after).unwrap().stages.remove(0).step;
     assert!(
         matches!(&step.connection.client.auth, Some(AuthSettings::Bearer { token }) if token.expose() == "issued-jwt")
@@ -178,8 +181,12 @@ fn a_login_feeds_its_own_connection() {
     assert_eq!(step.limit, Some(3));
     assert_eq!(job.capture(1, &after).unwrap().connection, step.connection);
 
-    let error =
-        job.pipeline(&globals(&job, &[("login", r#"{"body":{"most":3},"tenant":"north"}"#)])).unwrap_err();
+    let error = job
+        .pipeline(&globals(
+            &job,
+            &[("login", r#"{"body":{"most":3,"home":"https://api.test"},"tenant":"north"}"#)],
+        ))
+        .unwrap_err();
     assert!(error.contains("var.login.body.jwt") && error.contains("job:4:"), "{error}");
 }
 
