@@ -4,11 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use super::row::Row;
 use crate::json::span;
+use crate::text::append_short;
 
 #[derive(Debug)]
 pub(super) struct Columns {
     pub(super) names: Vec<String>,
-    /// For each column, what stands before its value: `{"name":` or `,"name":`.
+    /// For each column, what stands before its text: `{"name":"` or `","name":"`.
     keys: Vec<Vec<u8>>,
     /// How many columns there are up to the last named one. A later one shows only where it has a value.
     named: usize,
@@ -35,9 +36,9 @@ impl Columns {
             }
         }
         let key = |(index, name): (usize, &String)| {
-            let mut key = vec![if index == 0 { b'{' } else { b',' }];
+            let mut key = if index == 0 { b"{".to_vec() } else { b"\",".to_vec() };
             span::write_string(&mut key, name);
-            key.push(b':');
+            key.extend(b":\"");
             key
         };
         Self { keys: names.iter().enumerate().map(key).collect(), names, named }
@@ -59,13 +60,23 @@ impl Columns {
                 "this row has {found} cells for {expected} {columns}; a cell that holds the delimiter needs quotes"
             ));
         }
+        // Nothing from the current cell up to here needs an escape, so one search serves many cells.
+        let (bytes, mut plain_end) = (line.as_bytes(), 0);
         for (index, (key, cell)) in self.keys.iter().zip(&row.cells).enumerate() {
-            if index < self.named || !cell.is_blank(line.as_bytes()) {
-                out.extend_from_slice(key);
-                span::write_string(out, &cell.text(line));
+            if index >= self.named && cell.is_blank(bytes) {
+                continue;
+            }
+            out.extend_from_slice(key);
+            if cell.range.end > plain_end {
+                plain_end = cell.range.start + span::skip_plain(&bytes[cell.range.start..]);
+            }
+            if cell.range.end <= plain_end {
+                append_short(out, bytes, cell.range.clone());
+            } else {
+                span::write_escaped(out, &cell.text(line));
             }
         }
-        out.push(b'}');
+        out.extend(b"\"}");
         Ok(())
     }
 }

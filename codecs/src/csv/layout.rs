@@ -170,13 +170,14 @@ fn header_index(shapes: &[Shape]) -> Result<usize, String> {
     let is_title = match (header.after_blank, index) {
         (true, 1) => true,
         (true, _) => !below.is_empty() || is_padded,
-        (false, _) if is_padded && header.cells > 2 => has_names,
+        (false, _) if is_padded && header.cells > 2 => has_names && (index == 1 || !below.is_empty()),
         (false, 1) => {
             has_names && !below.is_empty() && (differs_from_data || first.has_space || header.cells > 2)
         }
         (false, _) => has_names && differs_from_data,
     };
-    if is_title {
+    let is_sparse = 2 * below.iter().filter(|shape| shape.filled == 1).count() > below.len();
+    if is_title && (!is_sparse || differs_from_data) {
         return Ok(index);
     }
     Err("the first row has one value and later rows have more, so it could be the header or a title above it; \

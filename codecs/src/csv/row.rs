@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use crate::json::span::skip_to_break;
+
 /// The most cells in a row: as many columns as a spreadsheet has.
 pub(super) const MAX_CELLS: usize = 16_384;
 
@@ -67,13 +69,13 @@ impl Row {
                 }
                 State::Start | State::Bare => {
                     self.state = State::Bare;
-                    self.at += memchr::memchr3(delimiter, b'\n', b'\r', rest).unwrap_or(rest.len());
+                    self.at += skip_to_break(rest, delimiter);
                     if let Some(len) = self.end_cell(*bytes.get(self.at)?) {
                         return Some(len);
                     }
                 }
                 State::Quoted { doubled } => {
-                    self.at += memchr::memchr3(b'"', b'\n', b'\r', rest).unwrap_or(rest.len());
+                    self.at += skip_to_break(rest, b'"');
                     match *bytes.get(self.at)? {
                         b'"' => self.state = State::Closed { quote: self.at, doubled },
                         found => self.breaks += u64::from(found == b'\r' || bytes[self.at - 1] != b'\r'),

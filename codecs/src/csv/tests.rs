@@ -54,8 +54,13 @@ fn one_column_is_not_taken_for_a_title() {
         ["x", "Doe, J", "y", "", "z"].map(|v| format!(r#"{{"a":"{v}"}}"#)).join("\n")
     );
     assert_eq!(frame(",a\n0,x\n"), r#"{"column_1":"0","a":"x"}"#);
-    for body in ["price\n1,5\n2,5\n", "full name\nDoe, J\nRoe, K\n", "tags\na|b\nc|d\n", "a\nx\ny\nDoe, J\n"]
-    {
+    for body in [
+        "price\n1,5\n2,5\n",
+        "full name\nDoe, J\nRoe, K\n",
+        "tags\na|b\nc|d\n",
+        "a,,\nx,,\ny,note,\nz,,\n",
+        "a\nx\ny\nDoe, J\n",
+    ] {
         assert!(frame(body).starts_with("Invalid") && frame(body).contains("`skip_lines`"), "{body:?}");
     }
     let skipping = |lines| CsvOptions { skip_lines: Some(lines), ..CsvOptions::default() };

@@ -12,25 +12,24 @@ const MAX_EXPANSION: usize = 8 << 20;
 /// Says whether `text` declares entities, or where and how it passes a limit.
 pub(super) fn check(text: &str, limits: &Limits) -> Result<bool, (usize, String)> {
     let bytes = text.as_bytes();
-    let mut entities = Vec::new();
-    let (mut at, mut depth) = (0, 0usize);
+    let (mut at, mut depth, mut has_doctype) = (0, 0usize, false);
     while let Some(found) = memchr::memchr(b'<', &bytes[at..]) {
         let start = at + found;
-        let after = |close: &[u8]| {
-            memchr::memmem::find(&bytes[start..], close).map_or(bytes.len(), |end| start + end)
+        let after = |open: &str, close: &str| {
+            let inside = start + open.len();
+            memchr::memmem::find(&bytes[inside..], close.as_bytes()).map_or(bytes.len(), |len| inside + len)
         };
         at = match &bytes[start + 1..] {
             [b'/', ..] => {
                 depth = depth.saturating_sub(1);
                 start + 2
             }
-            [b'?', ..] => after(b"?>"),
-            [b'!', b'-', b'-', ..] => after(b"-->"),
-            [b'!', b'[', ..] => after(b"]]>"),
+            [b'?', ..] => after("<?", "?>"),
+            [b'!', b'-', b'-', ..] => after("<!--", "-->"),
+            [b'!', b'[', ..] => after("<![", "]]>"),
             [b'!', ..] => {
-                let end = tag_end(bytes, start).0;
-                entities.extend(text[start..end].strip_prefix("<!ENTITY"));
-                end
+                has_doctype = true;
+                tag_end(bytes, start).0
             }
             _ => {
                 let (end, attributes) = tag_end(bytes, start);
@@ -48,13 +47,28 @@ pub(super) fn check(text: &str, limits: &Limits) -> Result<bool, (usize, String)
             }
         };
     }
-    if entities.len() > MAX_LIST {
-        return Err((0, format!("the XML passes the limit of {MAX_LIST} entities")));
+    if has_doctype { check_entities(text).map_err(|why| (0, why)) } else { Ok(false) }
+}
+
+/// Counts all that looks like a declaration, in a comment too, so that none can hide from this check.
+fn check_entities(text: &str) -> Result<bool, String> {
+    let too_much = || "XML entity expansion passes its limit, the document's length plus 8 MiB".to_owned();
+    let (mut declarations, mut len) = (Vec::new(), 0);
+    for (start, keyword) in text.match_indices("<!ENTITY") {
+        let end = tag_end(text.as_bytes(), start).0;
+        declarations.push(&text[start + keyword.len()..end]);
+        len += end - start;
+        if declarations.len() > MAX_LIST {
+            return Err(format!("the XML passes the limit of {MAX_LIST} entities"));
+        }
+        if len > text.len() + MAX_EXPANSION {
+            return Err(too_much());
+        }
     }
-    if !entities.is_empty() && expansion(text, &entities) > text.len() + MAX_EXPANSION {
-        return Err((0, "XML entity expansion passes its limit, the document's length plus 8 MiB".into()));
+    if !declarations.is_empty() && expansion(text, &declarations) > text.len() + MAX_EXPANSION {
+        return Err(too_much());
     }
-    Ok(!entities.is_empty())
+    Ok(!declarations.is_empty())
 }
 
 /// Where the tag or declaration at `start` ends or its inner declarations begin, and how many quoted values it has.

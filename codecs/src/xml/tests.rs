@@ -95,6 +95,7 @@ fn hostile_documents_are_refused_by_name() {
             format!("<!DOCTYPE a [<!ENTITY e '{}'>]><a>{}</a>", "x".repeat(50_000), "&e;".repeat(50_000)),
             "entity expansion",
         ),
+        (format!("<!--> <![ -->{}", "<a>".repeat(513)), "max_size.depth"),
         ("<a b='>'>".repeat(513), "max_size.depth"),
     ] {
         let error = refusal(&xml);

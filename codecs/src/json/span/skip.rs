@@ -115,16 +115,35 @@ impl Masks {
 
 /// The index of the first byte that a JSON string must escape, or the length.
 #[inline]
-pub(super) fn skip_plain(bytes: &[u8]) -> usize {
+pub(crate) fn skip_plain(bytes: &[u8]) -> usize {
+    skip_until(
+        bytes,
+        |lanes| equal_to(lanes, b'"') | equal_to(lanes, b'\\') | equal_to(lanes & u8x16::splat(0xe0), 0),
+        |byte| matches!(byte, b'"' | b'\\' | ..b' '),
+    )
+}
+
+/// The index of the first CR, LF or `stop`, or the length. On short runs it beats a call to `memchr`.
+#[inline]
+pub(crate) fn skip_to_break(bytes: &[u8], stop: u8) -> usize {
+    skip_until(
+        bytes,
+        |lanes| equal_to(lanes, stop) | equal_to(lanes, b'\n') | equal_to(lanes, b'\r'),
+        |byte| byte == stop || matches!(byte, b'\n' | b'\r'),
+    )
+}
+
+/// The index of the first byte that a test finds, or the length. The test comes for lanes and for one byte.
+#[inline]
+fn skip_until(bytes: &[u8], in_lanes: impl Fn(u8x16) -> u32, in_byte: impl Fn(u8) -> bool) -> usize {
     let (chunks, tail) = bytes.as_chunks();
     for (index, chunk) in chunks.iter().enumerate() {
-        let lanes = u8x16::from_array(*chunk);
-        let found = equal_to(lanes, b'"') | equal_to(lanes, b'\\') | equal_to(lanes & u8x16::splat(0xe0), 0);
+        let found = in_lanes(u8x16::from_array(*chunk));
         if found != 0 {
             return 16 * index + found.trailing_zeros() as usize;
         }
     }
-    16 * chunks.len() + tail.iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')).count()
+    16 * chunks.len() + tail.iter().take_while(|&&byte| !in_byte(byte)).count()
 }
 
 #[inline]
