@@ -1,6 +1,5 @@
 use std::future::poll_fn;
 use std::io::Write;
-use std::path::Path;
 
 use super::*;
 use crate::store::Format;
@@ -148,11 +147,7 @@ async fn a_file_resumes_at_every_position_unless_it_changed() {
 fn open_pipe(from: Option<Position>) -> (Result<Reader>, std::io::PipeReader, std::io::PipeWriter) {
     use std::os::fd::AsRawFd;
     let (output, input) = std::io::pipe().unwrap();
-    (
-        open(&InputSettings::file(Path::new("/dev/fd").join(output.as_raw_fd().to_string())), from),
-        output,
-        input,
-    )
+    (open(&InputSettings::file(format!("/dev/fd/{}", output.as_raw_fd())), from), output, input)
 }
 
 #[cfg(unix)]
@@ -169,10 +164,8 @@ async fn a_pipe_never_blocks_and_resumes_only_on_the_same_rows() {
         );
         positions.push(reader.position());
     }
-    for (text, expected) in
-        [("1\n2\n3\n4\n", Some(["2", "3", "4"])), ("1\n2\n9\n4\n", None), ("1\n2\n", None)]
-    {
-        let (reader, _output, mut input) = open_pipe(Some(positions[0].checked_through(positions[2])));
+    for (text, expected) in [("1\n2\n3\n4\n", Some(["4"])), ("1\n2\n9\n4\n", None), ("1\n2\n", None)] {
+        let (reader, _output, mut input) = open_pipe(Some(positions[2]));
         input.write_all(text.as_bytes()).unwrap();
         drop(input);
         let (lines, _) = drain(reader).await;
