@@ -120,6 +120,31 @@ fn a_bad_token_response_fails_the_run_and_says_why() {
 }
 
 #[test]
+fn a_rotated_refresh_token_outlives_a_failure_a_kill_and_a_restart() {
+    let server = Server::start(|request| match request.index {
+        1 => Reply::empty(400),
+        3 => Reply::silence(),
+        n if n % 2 == 1 => ok(),
+        n => Reply::json(json!({ "access_token": "ya29.5be1d0", "refresh_token": format!("rotated-{n}") })),
+    });
+    let auth = oauth2(&server.url("/token"), "client_id = 'c', refresh_token = 'configured'");
+    let (sandbox, job) = (Sandbox::new(), job(&server.url(""), &auth, 1, "[state]\npath = 'state'"));
+    let state =
+        || String::from_utf8_lossy(&std::fs::read(sandbox.path("state")).unwrap_or_default()).into_owned();
+
+    sandbox.job(&job).run().assert_code(1);
+    let running = sandbox.job(&job).spawn();
+    running.wait_until("the token is saved", || server.count() == 4 && state().contains("rotated-2"));
+    running.kill();
+    sandbox.job(&job).args(["--restart=all"]).run().assert_rows([1]);
+    sandbox.job(&job).run().assert_rows([1]);
+
+    let sent: Vec<_> = server.requests().iter().filter_map(|request| request.form("refresh_token")).collect();
+    assert_eq!(sent, ["configured", "rotated-0", "rotated-2", "rotated-4"]);
+    assert!(!state().contains("configured") && !state().contains("5be1d0"));
+}
+
+#[test]
 fn token_requests_use_the_connections_tls_and_retries() {
     let authority = Authority::new("private");
     let server = Server::start_tls(authority.loopback().server_config(), |request| match request.index {
