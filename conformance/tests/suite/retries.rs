@@ -152,6 +152,13 @@ fn retries_count_towards_the_rate() {
 }
 
 #[test]
+fn waiting_for_the_rate_uses_up_no_retry_time() {
+    let server = Server::start(|request| if request.repeats < 3 { Reply::empty(500) } else { ok() });
+    let step = "rate = 1.25\nretry = { delay = '1ms', max_duration = '1s' }";
+    Sandbox::new().job(job(&server.url(""), "", 1, step)).run().assert_rows([1]);
+}
+
+#[test]
 fn auto_concurrency_reaches_its_ceiling() {
     let server = Server::start(|_| ok().delay(Duration::from_millis(200)));
     Sandbox::new().job(job(&server.url(""), "", 60, "concurrency = 'auto'")).run().assert_rows([1; 60]);

@@ -38,7 +38,7 @@ pub use self::settings::{
 pub use self::shared::{Level, Observer, Shared};
 pub use self::throttle::Waiting;
 pub use self::trace::{show_header, show_request};
-use crate::net::{self, Pool, Url};
+use crate::net::{self, Pool};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 
@@ -119,11 +119,6 @@ impl Client {
             tokens.get(&call.timeouts).await?;
         }
         Ok(self.token())
-    }
-
-    /// `url` without the query credentials of this connection and of `request`, which a server may echo in a link.
-    pub fn without_credentials(&self, url: &Url, request: &Request) -> Result<Url, Error> {
-        Ok(message::without_pairs(url, self.0.query_key().into_iter().chain(&request.private_query))?)
     }
 }
 

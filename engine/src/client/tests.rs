@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::net::{Dialer, Stream};
+use crate::net::{Dialer, Stream, Url};
 use crate::secret::Secret;
 
 /// A request as the server saw it.

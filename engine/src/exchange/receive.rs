@@ -1,5 +1,9 @@
 //! One attempt: the request, or the range that continues it, and its body read to the end.
 
+use flumen_codecs::{Ending, Place};
+use http::StatusCode;
+use tokio::time::Instant;
+
 use super::answer::Answer;
 use super::attempt::{Arrival, Early, InFlight};
 use super::call::{Exchange, Halt};
@@ -14,8 +18,6 @@ use super::seam;
 use super::step::{Step, reads_content};
 use crate::client::{Level, Request};
 use crate::expr::Escape;
-use flumen_codecs::{Ending, Place};
-use http::StatusCode;
 
 /// What one attempt came to.
 type Attempted = (Option<Answer>, Option<Fault>);
@@ -44,6 +46,7 @@ impl Exchange<'_> {
                 None => None,
             };
             in_flight.get_or_insert_with(|| InFlight::new(&step.stats));
+            let retry_queued = (self.budget.retries() > 0).then(Instant::now);
             let sent = match ahead {
                 Some(sent) => sent,
                 None => step.attempt(resumed.as_deref().unwrap_or(request)).await,
@@ -52,6 +55,10 @@ impl Exchange<'_> {
                 Ok(arrival) => arrival,
                 Err(error) => return Ok((None, Some(Fault::Unanswered(error)))),
             };
+            if let Some(queued) = retry_queued {
+                // Waiting for `rate`, a paused origin or a connection uses up no retry time.
+                self.budget.excuse(arrival.response.sent_at.saturating_duration_since(queued));
+            }
             let (status, headers) = (arrival.response.status, &arrival.response.headers);
             match range {
                 Some((validator, start)) if seam::is_range(status, headers, &validator, start) => {
