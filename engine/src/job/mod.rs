@@ -127,7 +127,8 @@ impl Job {
         &self.warnings
     }
 
-    /// The connection called `name`, or else the job's only one. In a lenient load, a credential that is not set is empty.
+    /// The connection called `name`, or else the job's only one. In a lenient load, a credential that is not
+    /// set is empty.
     pub fn connection(&self, name: Option<&str>) -> Result<ConnectionPlan, String> {
         let all = self.root.entries_of("connections");
         let Some(node) = all.iter().find(|node| name.map_or(all.len() == 1, |name| node.name == name)) else {

@@ -159,7 +159,7 @@ impl Reader<'_> {
             self.fail(
                 node.span,
                 "the job's `name` becomes part of file names",
-                "write it without `/` or `\\`",
+                "write at least one character, and no `/` or `\\`",
             )
         })
     }

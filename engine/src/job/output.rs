@@ -126,7 +126,8 @@ impl Reader<'_> {
         let extension =
             extensions.split('.').rev().nth(usize::from(compression.is_some())).unwrap_or_default();
         if node.get("format").is_none() && implied.is_none() && !PLAIN_EXTENSIONS.contains(&extension) {
-            let help = "end it in .ndjson, .json, .csv, .tsv or .parquet, or set `format`; a database is `database = \"sqlite:FILE\"`";
+            let help = "end it in .ndjson, .json, .csv, .tsv or .parquet, or set `format`; \
+                        a database is `database = \"sqlite:FILE\"`";
             return self.fail(at, format!("flumen does not write .{extension} files"), help);
         }
         let format = format.unwrap_or_default();

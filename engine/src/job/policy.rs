@@ -30,7 +30,7 @@ impl Reader<'_> {
             Some(Concurrency::Auto(self.get(node, "auto", Self::positive).unwrap_or(AUTO_CEILING)))
         } else {
             self.text(node).and_then(|text| match text.parse() {
-                _ if text == "auto" => Some(Concurrency::Auto(AUTO_CEILING)),
+                _ if text.eq_ignore_ascii_case("auto") => Some(Concurrency::Auto(AUTO_CEILING)),
                 Ok(count @ 1..) => Some(Concurrency::Fixed(count)),
                 _ => self.fail(
                     node.span,

@@ -330,7 +330,10 @@ impl<'a> Reader<'a> {
     /// The value that `choices` gives for the name at `node`.
     pub fn choice<T: Clone>(&self, node: &Node, choices: &[(&str, T)]) -> Option<T> {
         let text = self.text(node)?;
-        let chosen = choices.iter().find(|(name, _)| *name == text).map(|(_, value)| value.clone());
+        let chosen = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()))
+            .map(|(_, value)| value.clone());
         chosen.or_else(|| {
             let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
             self.fail(node.span, format!("`{}` cannot be `{text}`", node.name), suggest(&text, &names))

@@ -24,7 +24,8 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 });
 static HEADER: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\A\[+([\w\-."' ]+)\]*[ \t]*(?:#|\r?\n|\z)"#));
 /// A placeholder that only names a variable gives nothing away.
-static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"\{\{ *[\w.]*(?: *\| *\w+)* *\}?\}?"));
+static PLACEHOLDER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"\{\{ *(?:env|var|row|run|token)\.[\w.]*(?: *\| *\w+)* *\}?\}?"));
 /// `name=value` in a URL or form, `"name": "value"` in JSON, `<name>value` in XML.
 static PAIR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#"([\w-]+)(?:\\?["']? *[=:>] *)(\\?"[^"]*"|'[^']*'|(?:\{\{[^}]*\}\}|[^&;"'<\n])*)"#)

@@ -98,7 +98,8 @@ fn unknown(entry: &Node, table: &Table) -> Problem {
     let name = entry.name.as_str();
     let problem = Problem::new(entry.key, format!("unknown key `{name}` in {}", table.place));
     let inner = table.keys.iter().find(|key| {
-        matches!(key.kind, Kind::Table(inner) | Kind::Either(_, inner) if !inner.place.starts_with('[') && inner.key(name).is_some())
+        matches!(key.kind, Kind::Table(inner) | Kind::Either(_, inner)
+            if !inner.place.starts_with('[') && inner.key(name).is_some())
     });
     let homes: Vec<_> =
         keys::tables().iter().filter(|other| other.key(name).is_some()).map(|other| other.place).collect();

@@ -77,7 +77,7 @@ impl Reader<'_> {
         let auth_type =
             connection.and_then(|connection| self.get(connection.get("auth")?, "type", Self::text));
         let bookmarks = self.bookmark_names();
-        let token = matches!(auth_type.as_deref(), Some("oauth2" | "google"));
+        let token = matches!(auth_type.unwrap_or_default().to_ascii_lowercase().trim(), "oauth2" | "google");
         let is_csv = ["delimiter", "skip_lines"].iter().any(|key| step.get(key).is_some());
         let place = Place {
             step,

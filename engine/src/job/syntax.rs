@@ -31,6 +31,12 @@ pub(super) fn explain(text: &str, file: usize, error: &toml::de::Error) -> Probl
         return Problem::new(span, "this is a non-breaking space, as web pages have them")
             .help("replace it with an ordinary space");
     }
+    if line.starts_with("```") {
+        return here("this line is a Markdown fence").help("remove it, and the one at the end");
+    }
+    if line.trim_end().contains('\r') {
+        return here("lines end in a lone carriage return").help("save the file with LF or CRLF line ends");
+    }
     if message.contains("escape") || message.contains("unicode value") {
         return here("in double quotes, a backslash starts an escape").help(WINDOWS_PATH);
     }

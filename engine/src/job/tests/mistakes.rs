@@ -155,6 +155,9 @@ fn in_a_connection() {
 #[rustfmt::skip]
 fn in_the_other_tables() {
     assert_each(|lines| format!("{lines}\n{}", step("")), &[
+        ("```toml", "Markdown fence"),
+        ("name = 'a'\r[vars]", "lone carriage return"),
+        ("name\u{a0}= 'a'", "non-breaking space"),
         ("name = 'a/b'", "file names"),
         ("name = '{{ run.started }}'", "the same in every run"),
         ("vars.day = '{{ run.started }}'\nstate.path = '{{ var.day }}'", "differs by run"),

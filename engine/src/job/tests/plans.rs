@@ -252,7 +252,7 @@ fn what_becomes_of_earlier_rows() {
     let bookmark = "bookmark.b.max = '$.a'";
     assert_eq!(write("", "path = 'a.ndjson'"), WriteMode::Replace);
     assert_eq!(write("stream.follow = true", "path = 'a.ndjson'"), WriteMode::Append);
-    assert_eq!(write(bookmark, "path = 'a.ndjson'\nwrite = 'replace'"), WriteMode::Replace);
+    assert_eq!(write(bookmark, "path = 'a.ndjson'\nwrite = 'Replace'"), WriteMode::Replace);
     assert_eq!(write(bookmark, "path = 'a-{{ run.started }}.parquet'"), WriteMode::Replace);
     assert_eq!(write("", "database = 'sqlite:a.db'\ntable = 't'"), WriteMode::Append);
     assert_eq!(write("", "database = 'sqlite:a.db'\ntable = 't'\nkey = 'id'"), WriteMode::Merge);

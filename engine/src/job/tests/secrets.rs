@@ -28,6 +28,7 @@ fn a_written_secret_is_hidden() {
         "auth.token = 'a\\hunter2'",
         "auth.password = \"a\"hunter2\"",
         "auth.password = a#hunter2",
+        "auth.password = 'a{{hunter2'",
         "auth.token = \"{{ env.TOKEN | default('hunter2') }}\"",
         "auth.jwt.private_key = '''\n-----BEGIN\nhunter2==\n'''",
         "auth.token = 'start\nhunter2==",
