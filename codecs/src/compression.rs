@@ -1,8 +1,10 @@
 //! Undoing gzip, deflate, zstd and brotli, a bounded piece at a time.
 
+use std::ops::Range;
+
 use brotli_decompressor::{BrotliDecompressStream, BrotliResult, BrotliState, StandardAlloc};
 use bytes::{Buf, Bytes};
-use flate2::{Decompress, FlushDecompress, Status};
+use sirocco::{Format, inflate};
 use zstd::zstd_safe::{DCtx, InBuffer, OutBuffer};
 
 use crate::{Error, ErrorKind, Place};
@@ -83,9 +85,19 @@ pub struct Decoder {
 }
 
 enum Member {
-    Flate(Decompress),
+    Flate(Box<Inflater>),
     Zstd(DCtx<'static>),
     Brotli(Box<BrotliState<StandardAlloc, StandardAlloc, StandardAlloc>>),
+}
+
+/// Inflates into a window of its own, where the text that matches refer to must stay.
+struct Inflater {
+    decoder: inflate::Decoder,
+    window: Vec<u8>,
+    /// The part of the window that is yet to be handed out. It ends where the decoder goes on.
+    unread: Range<usize>,
+    is_full: bool,
+    is_done: bool,
 }
 
 impl Decoder {
@@ -148,11 +160,12 @@ impl Decoder {
         }
         Ok(Some(match self.coding {
             _ if self.input.is_empty() => return Ok(None),
-            Coding::Gzip => Member::Flate(Decompress::new_gzip(15)),
+            Coding::Gzip => Inflater::start(Format::Gzip),
             Coding::Zstd => Member::Zstd(DCtx::create()),
             _ if self.consumed > 0 => return Err(self.damaged("more bytes follow its end")),
             Coding::Deflate if self.input.len() < 2 => return Ok(None),
-            Coding::Deflate => Member::Flate(Decompress::new(self.coding.has_magic(&self.input))),
+            Coding::Deflate if self.coding.has_magic(&self.input) => Inflater::start(Format::Zlib),
+            Coding::Deflate => Inflater::start(Format::Deflate),
             Coding::Brotli => {
                 let heap = StandardAlloc::default;
                 Member::Brotli(Box::new(BrotliState::new_strict(heap(), heap(), heap())))
@@ -183,13 +196,7 @@ impl Member {
     /// Fills the spare capacity of `out`. Says how much input that used, and whether the member has ended.
     fn run(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<(usize, bool), String> {
         match self {
-            Member::Flate(state) => {
-                let before = state.total_in();
-                let status = state
-                    .decompress_vec(input, out, FlushDecompress::None)
-                    .map_err(|error| error.message().unwrap_or("it is damaged").to_owned())?;
-                Ok(((state.total_in() - before) as usize, status == Status::StreamEnd))
-            }
+            Member::Flate(inflater) => inflater.run(input, out).map_err(|error| error.to_string()),
             Member::Zstd(state) => {
                 let (mut input, written) = (InBuffer::around(input), out.len());
                 let left = state
@@ -217,6 +224,38 @@ impl Member {
                     other => Ok((used, matches!(other, BrotliResult::ResultSuccess))),
                 }
             }
+        }
+    }
+}
+
+impl Inflater {
+    fn start(format: Format) -> Member {
+        let (decoder, window) = (inflate::Decoder::new(format), vec![0; 4 << 10]);
+        Member::Flate(Box::new(Self { decoder, window, unread: 0..0, is_full: false, is_done: false }))
+    }
+
+    fn run(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<(usize, bool), inflate::Error> {
+        let mut used = 0;
+        loop {
+            let taken = self.unread.len().min(out.capacity() - out.len());
+            out.extend_from_slice(&self.window[self.unread.start..][..taken]);
+            self.unread.start += taken;
+            if !self.unread.is_empty() || self.is_done || out.len() == out.capacity() {
+                return Ok((used, self.is_done && self.unread.is_empty()));
+            }
+            if !self.is_full && used == input.len() {
+                return Ok((used, false));
+            }
+            // The window grows with the body, so that a small one does not pay for a large one's.
+            if self.is_full && self.window.len() < PIECE {
+                self.window.resize(self.window.len() * 4, 0);
+            } else if self.is_full {
+                self.unread.end -= self.decoder.make_room(&mut self.window);
+            }
+            let progress = self.decoder.decompress(&input[used..], &mut self.window, false)?;
+            used += progress.consumed;
+            self.unread = self.unread.end..self.unread.end + progress.output.len();
+            (self.is_full, self.is_done) = (progress.full, progress.done);
         }
     }
 }

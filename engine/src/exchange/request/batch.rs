@@ -206,12 +206,7 @@ impl Compress {
     fn apply(self, body: &[u8]) -> io::Result<Vec<u8>> {
         match self {
             Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(
-                    Vec::with_capacity(body.len() / 4),
-                    flate2::Compression::new(2),
-                );
-                encoder.write_all(body)?;
-                encoder.finish()
+                Ok(sirocco::compress(sirocco::Format::Gzip, sirocco::deflate::Level::FASTEST, body))
             }
             Self::Zstd => zstd::bulk::compress(body, 1),
         }

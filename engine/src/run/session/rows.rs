@@ -3,7 +3,7 @@
 use crate::exchange::plan::{IdempotencyKey, Mode, StepPlan};
 use crate::run::driver::{Driver, Last, Outputs};
 use crate::run::occurrences::Occurrences;
-use crate::run::plan::{Pipeline, Planner};
+use crate::run::plan::Pipeline;
 use crate::run::saved::{self, Phase};
 use crate::run::source::Source;
 use crate::run::stage::Stage;

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 
-use flate2::write::GzEncoder;
+use sirocco::deflate::{Level, Writer};
 
 use crate::store::{Compression, Result};
 
-const GZIP_LEVEL: u32 = 3;
+const GZIP_LEVEL: u8 = 3;
 const ZSTD_LEVEL: i32 = 3;
 const BUFFER: usize = 128 << 10;
 
@@ -21,7 +21,7 @@ pub(super) struct Stream<W> {
 
 /// An unfinished gzip member or zstd frame.
 enum Member {
-    Gzip(Box<GzEncoder<Vec<u8>>>),
+    Gzip(Box<Writer<Vec<u8>>>),
     Zstd(zstd::Encoder<'static, Vec<u8>>),
 }
 
@@ -29,7 +29,7 @@ impl Member {
     fn new(compression: Compression) -> io::Result<Self> {
         Ok(match compression {
             Compression::Gzip => {
-                Self::Gzip(GzEncoder::new(Vec::new(), flate2::Compression::new(GZIP_LEVEL)).into())
+                Self::Gzip(Writer::new(sirocco::Format::Gzip, Level::new(GZIP_LEVEL), Vec::new()).into())
             }
             Compression::Zstd => {
                 let mut encoder = zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?;
