@@ -16,6 +16,16 @@ pub struct Sql {
     pub values: Vec<Vec<u8>>,
 }
 
+impl Sql {
+    /// The query, with its parameters numbered from 1 after `sign`: `$1` or `?1`.
+    pub fn text(&self, sign: char) -> String {
+        let marked = |(index, piece): (usize, &String)| {
+            if index == 0 { piece.clone() } else { format!("{sign}{index}{piece}") }
+        };
+        self.pieces.iter().enumerate().map(marked).collect()
+    }
+}
+
 /// What the query's text has left open.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Within {

@@ -29,4 +29,6 @@ pub use self::error::{Delivery, Error, ErrorKind};
 pub use self::origin::Origin;
 pub use self::pool::{Pool, Request};
 pub use self::settings::{HttpVersion, ProxySettings, ProxyUrl, Settings, Timeouts, TlsSettings};
+#[cfg(feature = "postgres")]
+pub(crate) use self::tls::handshaker::Handshaker;
 pub use self::url::{Login, Url, UrlError};

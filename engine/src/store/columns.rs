@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use flumen_codecs::Block;
-use flumen_codecs::json::span;
+use flumen_codecs::json::{self, span};
+use serde::{Deserialize, Serialize};
 
 use super::{Error, OutputSettings, Result};
 
@@ -17,7 +18,8 @@ const MAX_COLUMNS: usize = 10_000;
 const ABSENT: usize = usize::MAX;
 
 /// Column names, in the order in which they were first seen.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<String>", into = "Vec<String>")]
 pub(super) struct Columns {
     names: Vec<String>,
     /// Each name as a JSON string, which is how rows nearly always spell it.
@@ -37,8 +39,12 @@ impl<'a> Cells<'a> {
         self.slots.len()
     }
 
+    pub(super) fn get(self, place: usize) -> &'a [u8] {
+        self.slots.get(place).and_then(|&slot| self.members.get(slot)).map_or(b"null", |member| member.1)
+    }
+
     pub(super) fn iter(self) -> impl Iterator<Item = &'a [u8]> {
-        self.slots.iter().map(move |&slot| self.members.get(slot).map_or(&b"null"[..], |member| member.1))
+        (0..self.len()).map(move |place| self.get(place))
     }
 }
 
@@ -109,16 +115,29 @@ impl Columns {
             }
             visit(Cells { members, slots: &slots })
         };
-        let mut members = Vec::new();
-        block.iter().try_for_each(|row| {
-            members.clear();
-            members.extend(span::members(row));
-            row_of(row, &members)
-        })
+        let mut outcome = Ok(());
+        json::each_member(block, |row, members| {
+            if outcome.is_ok() {
+                outcome = row_of(row, members);
+            }
+        });
+        outcome
     }
 }
 
-/// The columns to give a Parquet file or a new table when no row has named any.
+impl From<Vec<String>> for Columns {
+    fn from(names: Vec<String>) -> Self {
+        Self::new(&names)
+    }
+}
+
+impl From<Columns> for Vec<String> {
+    fn from(columns: Columns) -> Self {
+        columns.names
+    }
+}
+
+/// The columns to give a Parquet file when no row has named any.
 pub(super) fn placeholders(settings: &OutputSettings) -> Vec<String> {
     match settings.types.as_slice() {
         [] => vec![VALUE.to_owned()],

@@ -12,9 +12,20 @@ mod journal;
 mod lane;
 mod number;
 mod output;
+#[cfg(feature = "parquet")]
+mod parquet;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod seen;
 mod settings;
 mod sink;
+mod spool;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 mod state;
+mod table;
+#[cfg(all(test, feature = "parquet", feature = "sqlite"))]
+mod tests;
 mod types;
 mod writer;
 

@@ -33,6 +33,57 @@ pub(super) fn double(number: &[u8]) -> Option<f64> {
     span::compare_numbers(number, printed).is_eq().then_some(double)
 }
 
+/// The usual number, which is quick to read: up to 19 digits, and no exponent.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Short {
+    digits: u64,
+    negative: bool,
+    pub(super) whole_digits: u32,
+    pub(super) scale: u32,
+    /// How many bytes spell it.
+    pub(super) len: usize,
+}
+
+impl Short {
+    /// Reads the number that `text` starts with, if it is short.
+    #[inline]
+    pub(super) fn read(text: &[u8]) -> Option<Self> {
+        let negative = text.first() == Some(&b'-');
+        let (start, mut digits) = (usize::from(negative), 0u64);
+        let mut read_digits = |mut at: usize| {
+            while let Some(digit @ 0..10) = text.get(at).map(|byte| byte.wrapping_sub(b'0')) {
+                digits = digits.wrapping_mul(10).wrapping_add(digit.into());
+                at += 1;
+            }
+            at
+        };
+        let point = read_digits(start);
+        let len = if text.get(point) == Some(&b'.') { read_digits(point + 1) } else { point };
+        let (whole, scale) = (point - start, len.saturating_sub(point + 1));
+        if whole == 0 || whole + scale > 19 || matches!(text.get(len), Some(b'e' | b'E')) {
+            return None;
+        }
+        let whole_digits = if text.get(start) == Some(&b'0') { 0 } else { whole as u32 };
+        Some(Self { digits, negative, whole_digits, scale: scale as u32, len })
+    }
+
+    /// As [`integer`].
+    #[inline]
+    pub(super) fn integer(self) -> Option<i64> {
+        let signed =
+            if self.negative { 0i64.checked_sub_unsigned(self.digits) } else { self.digits.try_into().ok() };
+        signed.filter(|_| self.scale == 0)
+    }
+
+    /// As [`double`], for up to 15 digits: both sides of the division are then exact.
+    #[inline]
+    pub(super) fn double(self) -> Option<f64> {
+        let magnitude =
+            (self.digits < 10u64.pow(15)).then(|| self.digits as f64 / 10u64.pow(self.scale) as f64)?;
+        Some(if self.negative { -magnitude } else { magnitude })
+    }
+}
+
 /// A number as `digits × 10^exponent`, where `digits` does not end in zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Fixed {
@@ -113,6 +164,19 @@ mod tests {
         }
         for inexact in ["9007199254740993", "0.1000000000000000055", "1e400", "1e-400", "1.2345e-323"] {
             assert_eq!(double(inexact.as_bytes()), None, "{inexact}");
+        }
+    }
+
+    #[test]
+    fn short_numbers_agree_with_the_standard_parsers() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let whole = random.i64(..) >> random.u32(..64);
+            let fraction = format!(".{:01$}", random.u32(..) >> random.u32(..32), random.usize(..12));
+            let text = format!("{whole}{}", if random.bool() { &fraction } else { "" });
+            let Some(short) = Short::read(format!("{text},").as_bytes()) else { continue };
+            assert_eq!((short.len, short.integer()), (text.len(), integer(text.as_bytes())), "{text}");
+            assert!(short.double().is_none_or(|quick| Some(quick) == double(text.as_bytes())), "{text}");
         }
     }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::error::At;
 use super::sink::{Opening, Sink};
-use super::{ColumnType, Error, Format, OutputSettings, Result, Target, WriteMode, disk, file, types};
+use super::{ColumnType, Error, Format, OutputSettings, Result, Target, WriteMode, disk, file, table, types};
 
 const WORK_PREFIX: &str = "flumen-rows-";
 
@@ -142,14 +142,15 @@ fn open_sink(opening: Opening) -> Result<Box<dyn Sink>> {
         (Target::Table { key, .. }, WriteMode::Merge) if key.is_empty() => {
             Err(Error::new("`write = \"merge\"` needs a `key`"))
         }
-        (Target::Table { .. }, _) => Err(Error::new("this build of flumen cannot write to that database")),
+        (Target::Table { database, table, key }, _) => table::open(database, table, key, opening),
         (_, WriteMode::Merge) => Err(Error::new("`write = \"merge\"` needs a `database` and a `table`")),
         (Target::File(_), WriteMode::Append) if !settings.format.can_append() => Err(Error::new(
             "a Parquet file or a JSON array cannot be appended to; put `{{ run.started }}` in its `path`",
         )),
-        _ if settings.format == Format::Parquet => {
-            Err(Error::new("this build of flumen cannot write Parquet"))
-        }
+        #[cfg(feature = "parquet")]
+        _ if settings.format == Format::Parquet => super::parquet::open(opening),
+        #[cfg(not(feature = "parquet"))]
+        _ if settings.format == Format::Parquet => Err(Error::new("this build lacks the `parquet` feature")),
         _ => file::open(opening),
     }
 }

@@ -41,6 +41,11 @@ impl OutputSettings {
     pub fn rejects(path: impl Into<PathBuf>) -> Self {
         Self { format: Format::Ndjson, rejects: true, ..Self::file(path) }
     }
+
+    /// The type that the job gives to a column.
+    pub fn type_of(&self, column: &str) -> Option<ColumnType> {
+        self.types.iter().find(|(name, _)| name == column).map(|&(_, given)| given)
+    }
 }
 
 /// Where the rows of an output go.

@@ -8,13 +8,14 @@ use flumen_codecs::{Block, BlockBuilder};
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::Offset;
+use serde::{Deserialize, Serialize};
 
 use super::number::{self, Fixed, MAX_PRECISION};
 use super::{Error, Result};
 use crate::secret;
 
 /// The type of a column, as `types` names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ColumnType {
     /// Text. Any other value becomes its JSON text.
     Text,

@@ -15,7 +15,8 @@ pub use compare::{compare_numbers, equal, is_number};
 pub use string::{is_named, text, unescape, write_escaped, write_string};
 
 use super::Key;
-pub(crate) use skip::{skip_plain, skip_space, skip_string, skip_to_break, skip_value};
+pub(crate) use skip::{skip_plain, skip_to_break};
+pub use skip::{skip_space, skip_string, skip_value};
 
 /// The six types of JSON value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -5,7 +5,7 @@ use wide::u8x16;
 
 /// The index of the first byte from `at` on that is not whitespace.
 #[inline]
-pub(crate) fn skip_space(bytes: &[u8], mut at: usize) -> usize {
+pub fn skip_space(bytes: &[u8], mut at: usize) -> usize {
     while bytes.get(at).is_some_and(|&byte| byte <= b' ') {
         at += 1;
     }
@@ -14,7 +14,7 @@ pub(crate) fn skip_space(bytes: &[u8], mut at: usize) -> usize {
 
 /// The index after the value that starts at `at`.
 #[inline]
-pub(crate) fn skip_value(bytes: &[u8], mut at: usize) -> usize {
+pub fn skip_value(bytes: &[u8], mut at: usize) -> usize {
     match bytes.get(at) {
         Some(b'"') => skip_string(bytes, at),
         Some(b'{' | b'[') => skip_container(bytes, at),
@@ -29,7 +29,7 @@ pub(crate) fn skip_value(bytes: &[u8], mut at: usize) -> usize {
 
 /// The index after the string whose opening quote is at `at`.
 #[inline]
-pub(crate) fn skip_string(bytes: &[u8], mut at: usize) -> usize {
+pub fn skip_string(bytes: &[u8], mut at: usize) -> usize {
     at += 1;
     while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
         let lanes = u8x16::from_array(*chunk);

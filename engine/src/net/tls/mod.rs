@@ -1,6 +1,8 @@
 //! TLS: whom we trust, who we are, and the handshake.
 
 mod explain;
+#[cfg(feature = "postgres")]
+pub(super) mod handshaker;
 mod store;
 mod stream;
 mod verify;

@@ -18,6 +18,8 @@ static SYSTEM: LazyLock<Trusted> =
 #[derive(Debug)]
 pub(super) struct Verifier {
     insecure: bool,
+    /// A certificate from a trusted authority is enough, whomever it names.
+    pub any_name: bool,
     /// Replaces the system's certificates.
     ca: Option<Trusted>,
     algorithms: WebPkiSupportedAlgorithms,
@@ -43,7 +45,12 @@ impl Verifier {
         if ca.as_ref().is_some_and(|ca| ca.roots.is_empty()) {
             return Err(Error::setting("tls.ca", "no certificate in `tls.ca` is well formed".into()));
         }
-        Ok(Self { insecure: settings.insecure, ca, algorithms: provider.signature_verification_algorithms })
+        Ok(Self {
+            insecure: settings.insecure,
+            any_name: false,
+            ca,
+            algorithms: provider.signature_verification_algorithms,
+        })
     }
 
     /// `insecure` is for old devices too, whose certificates cannot even be parsed to check a signature.
@@ -92,7 +99,9 @@ impl ServerCertVerifier for Verifier {
                 if lacks_issuer(&why) && certificates.contains(certificate) => {}
             verdict => verdict?,
         }
-        verify_server_name(&parsed, name)?;
+        if !self.any_name {
+            verify_server_name(&parsed, name)?;
+        }
         Ok(ServerCertVerified::assertion())
     }
 

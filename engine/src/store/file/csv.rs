@@ -31,7 +31,7 @@ pub(super) struct Dialect {
 /// What a [`Csv`] needs to carry on in the next run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct CsvMark {
-    names: Vec<String>,
+    columns: Columns,
     dialect: Dialect,
     guarded: u64,
 }
@@ -58,11 +58,11 @@ impl Csv {
     }
 
     pub(super) fn mark(&self) -> CsvMark {
-        CsvMark { names: self.columns.names().to_vec(), dialect: self.dialect, guarded: self.guarded }
+        CsvMark { columns: self.columns.clone(), dialect: self.dialect, guarded: self.guarded }
     }
 
     pub(super) fn restore(&mut self, mark: &CsvMark) {
-        (self.columns, self.dialect, self.guarded) = (Columns::new(&mark.names), mark.dialect, mark.guarded);
+        (self.columns, self.dialect, self.guarded) = (mark.columns.clone(), mark.dialect, mark.guarded);
     }
 
     pub(super) fn width(&self) -> usize {

@@ -1,4 +1,4 @@
-//! The rows that enter a run: from a file, standard input or a range.
+//! The rows that enter a run: from a file, standard input, a database or a range.
 //!
 //! Each source is read in bounded, blocking steps. A [`Reader`] takes those steps itself where they cannot wait and
 //! a thread would gain nothing, and otherwise has a thread take them ahead of it.
@@ -7,6 +7,7 @@ mod bytes;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod position;
+mod query;
 mod range;
 mod settings;
 #[cfg(test)]
@@ -22,8 +23,9 @@ use tokio::sync::mpsc;
 
 pub use self::position::Position;
 use self::position::Tracker;
+pub(super) use self::query::Collector;
 pub use self::range::Range;
-pub use self::settings::{FileSettings, InputSettings, Source};
+pub use self::settings::{FileSettings, InputSettings, QuerySettings, Select, Source};
 use self::typed::Types;
 use super::sink::Effort;
 pub use super::{Error, Result};
@@ -94,10 +96,11 @@ impl Reader {
     /// Opens an input, to yield what comes after `from`.
     ///
     /// An input that differs from the one that `from` was taken in gives an error that
-    /// [`is_changed`](Error::is_changed): a file or a range at once, and a pipe in place of its first item.
+    /// [`is_changed`](Error::is_changed): a file or a range at once, and a pipe or a query in place of its first item.
     pub fn open(settings: &InputSettings, limits: Limits, from: Option<Position>) -> Result<Self> {
         let types = Types::new(&settings.types);
         let rows: Box<dyn Rows> = match &settings.source {
+            Source::Query(query) => Box::new(query::Query::open(query, types, limits)?),
             Source::Range(range) => Box::new(range::Steps::new(range.clone(), types)?),
             Source::File(file) if file.format() != Some(super::Format::Parquet) => {
                 Box::new(text::Text::open(file, types, limits)?)

@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::Range;
-use crate::store::{ColumnType, Format};
+use crate::expr::Sql;
+use crate::store::{ColumnType, Database, Format};
 
 /// One input. The default is standard input.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +29,8 @@ impl InputSettings {
 pub enum Source {
     /// A file, a named pipe or standard input.
     File(FileSettings),
+    /// A table or a query.
+    Query(QuerySettings),
     /// The steps of a range.
     Range(Range),
 }
@@ -42,7 +45,35 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Source::File(file) => file.fmt(f),
+            Source::Query(query) => query.fmt(f),
             Source::Range(_) => f.write_str("`input.range`"),
+        }
+    }
+}
+
+/// What to read from a database.
+#[derive(Clone, Debug)]
+pub struct QuerySettings {
+    /// The database.
+    pub database: Database,
+    /// Its rows.
+    pub select: Select,
+}
+
+/// Which rows of a database to read.
+#[derive(Clone, Debug)]
+pub enum Select {
+    /// All of a table or a view. In PostgreSQL, `schema.table` names the schema too.
+    Table(String),
+    /// The result of a query.
+    Query(Sql),
+}
+
+impl fmt::Display for QuerySettings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.select {
+            Select::Table(table) => write!(f, "table {table} in {}", self.database),
+            Select::Query(_) => write!(f, "the query on {}", self.database),
         }
     }
 }

@@ -1,0 +1,150 @@
+//! The rows of a table or a query.
+//!
+//! A thread copies the result into a nameless temporary file as fast as the database gives it, and rows are read
+//! from there as they arrive. So the query's locks last for one scan and not for the run, which may then write to the
+//! very table that it reads.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::sync::mpsc;
+use std::{env, thread};
+
+use flumen_codecs::{Block, BlockBuilder, Limits};
+
+use super::typed::Types;
+use super::{Error, Item, QuerySettings, Result, Rows, STEP};
+use crate::store::columns::Columns;
+use crate::store::sink::Effort;
+use crate::store::{Database, disk};
+
+pub(super) struct Query {
+    name: String,
+    types: Types,
+    file: File,
+    parts: mpsc::Receiver<Result<Part>>,
+    offset: u64,
+    rows: u64,
+}
+
+enum Part {
+    Columns(Vec<String>),
+    /// The next bytes of the file.
+    Rows {
+        len: usize,
+        count: usize,
+    },
+    End,
+}
+
+/// Takes a query's result from the database.
+pub(in crate::store) struct Collector {
+    file: File,
+    parts: mpsc::Sender<Result<Part>>,
+    rows: BlockBuilder,
+    max_row: usize,
+}
+
+impl Query {
+    pub(super) fn open(settings: &QuerySettings, types: Types, limits: Limits) -> Result<Self> {
+        let path = env::temp_dir().join(format!("flumen-input-{:016x}", fastrand::u64(..)));
+        let file = disk::create(&path, disk::PRIVATE)?;
+        disk::remove(&path)?;
+        let (sender, parts) = mpsc::channel();
+        let mut out = Collector {
+            file: file.try_clone()?,
+            parts: sender,
+            rows: BlockBuilder::default(),
+            max_row: limits.record,
+        };
+        let QuerySettings { database, select } = settings.clone();
+        thread::Builder::new().name("query".into()).spawn(move || {
+            let read = match &database {
+                #[cfg(feature = "sqlite")]
+                Database::Sqlite(path) => crate::store::sqlite::read(path, &select, &mut out),
+                #[cfg(feature = "postgres")]
+                Database::Postgres(url) => crate::store::postgres::read(url, &select, &mut out),
+                #[cfg(not(all(feature = "sqlite", feature = "postgres")))]
+                _ => Err(Error::new("flumen was built without the feature for that database")),
+            };
+            let end = read.and_then(|()| out.flush()).map(|()| Part::End);
+            _ = out.parts.send(end);
+        })?;
+        Ok(Self { name: settings.to_string(), types, file, parts, offset: 0, rows: 0 })
+    }
+
+    fn next(&mut self, out: &mut Vec<Item>) -> Result<bool> {
+        match self.parts.recv().map_err(|_| Error::new("the query's thread stopped unexpectedly"))?? {
+            Part::Columns(names) => self.types.bind(&names, true)?,
+            Part::Rows { len, count } => {
+                let mut bytes = vec![0; len];
+                self.file.read_exact_at(&mut bytes, self.offset)?;
+                let place = |index| format!("{}, row {}", self.name, self.rows + index as u64 + 1);
+                self.types.apply(Block::new(bytes.into(), count), place, out);
+                (self.offset, self.rows) = (self.offset + len as u64, self.rows + count as u64);
+            }
+            Part::End => return Ok(false),
+        }
+        Ok(true)
+    }
+}
+
+impl Rows for Query {
+    fn read(&mut self, out: &mut Vec<Item>) -> Result<bool> {
+        self.next(out).map_err(|error| error.during(format_args!("cannot read {}", self.name)))
+    }
+
+    fn effort(&self) -> Effort {
+        Effort::Waits
+    }
+
+    fn fingerprint(&self) -> Option<u64> {
+        None
+    }
+
+    fn progress(&self) -> Option<f64> {
+        None
+    }
+}
+
+impl Collector {
+    /// Announces the result's columns.
+    pub(in crate::store) fn columns(&mut self, names: Vec<String>) -> Result<Columns> {
+        let mut columns = Columns::default();
+        if let Some((_, name)) = names.iter().enumerate().find(|(place, name)| columns.add(name) != *place) {
+            return Err(Error::new(format_args!(
+                "it has two columns called `{name}`; rename one with AS in `query`"
+            )));
+        }
+        self.send(Part::Columns(names)).map(|()| columns)
+    }
+
+    /// Adds the row that `write` appends.
+    pub(in crate::store) fn row(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+        let start = self.rows.len();
+        write(self.rows.buffer())?;
+        if self.rows.len() - start > self.max_row {
+            return Err(Error::new(format_args!(
+                "a row has more than {} bytes; raise `max_size.record`",
+                self.max_row
+            )));
+        }
+        self.rows.end_row();
+        if self.rows.len() >= STEP { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let block = self.rows.finish();
+        if block.is_empty() {
+            return Ok(());
+        }
+        let written = self.file.write_all(block.bytes());
+        written
+            .map_err(|error| Error::from(error).during("its rows wait in the directory that TMPDIR names"))?;
+        self.send(Part::Rows { len: block.bytes().len(), count: block.rows() })
+    }
+
+    fn send(&self, part: Part) -> Result<()> {
+        self.parts.send(Ok(part)).map_err(|_| Error::new("no more rows are wanted"))
+    }
+}

@@ -1,0 +1,161 @@
+//! Pieces: complete Parquet files of one row group each, which the output is put together from.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use flumen_codecs::json::span;
+use jiff::Timestamp;
+use jiff::tz::Offset;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::file::metadata::{KeyValue, ParquetMetaDataReader};
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::TypePtr;
+
+use super::column;
+use super::schema::{Fields, Leaf, Node, Shape};
+use super::shred::Group;
+use crate::store::{Error, Result};
+
+const ZSTD_LEVEL: i32 = 1;
+/// Under this key a piece holds the [`Fields`] that it was written with.
+const FIELDS: &str = "flumen.fields";
+
+/// Starts a Parquet file.
+pub(super) fn writer<W: Write + Send>(out: W, schema: TypePtr) -> Result<SerializedFileWriter<W>> {
+    let properties =
+        WriterProperties::builder().set_created_by(format!("flumen version {}", env!("CARGO_PKG_VERSION")));
+    Ok(SerializedFileWriter::new(out, schema, Arc::new(properties.build()))?)
+}
+
+/// Writes `group` as a piece.
+pub(super) fn write(group: Group, fields: &Fields, file: File) -> Result<()> {
+    let mut piece = writer(file, Arc::clone(&group.schema))?;
+    piece.append_key_value_metadata(KeyValue::new(
+        FIELDS.into(),
+        serde_json::to_string(fields).map_err(Error::new)?,
+    ));
+    append_group(group, &mut piece)?;
+    Ok(piece.close().map(drop)?)
+}
+
+/// Adds the rows of a piece to `out`, whose columns are `fields`. They are encoded again if those have changed.
+pub(super) fn append(
+    piece: File,
+    fields: &mut Fields,
+    out: &mut SerializedFileWriter<impl Write + Send>,
+) -> Result<()> {
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(&piece)?;
+    if metadata.file_metadata().schema().get_fields() != out.schema_descr().root_schema().get_fields() {
+        return append_group(regroup(piece, fields)?, out);
+    }
+    for group in metadata.row_groups() {
+        let mut copy = out.next_row_group()?;
+        for chunk in group.columns() {
+            copy.append_column(&piece, column::described(chunk.clone(), group.num_rows() as u64))?;
+        }
+        copy.close()?;
+    }
+    Ok(())
+}
+
+fn append_group(mut group: Group, out: &mut SerializedFileWriter<impl Write + Send>) -> Result<()> {
+    group.end_page();
+    let descriptors = out.schema_descr().columns().to_vec();
+    let mut zstd = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+    let mut chunks = out.next_row_group()?;
+    for (column, descriptor) in group.columns.into_iter().zip(descriptors) {
+        let (bytes, described) = column.encode(descriptor, group.rows, &mut zstd)?;
+        chunks.append_column(&bytes, described)?;
+    }
+    Ok(chunks.close().map(drop)?)
+}
+
+/// Reads a piece back as JSON rows, into the columns `fields`.
+fn regroup(piece: File, fields: &mut Fields) -> Result<Group> {
+    let unreadable =
+        || Error::stale("a finished part of the file cannot be read back; start over with `--restart`");
+    let reader = ParquetRecordBatchReaderBuilder::try_new(piece)?;
+    let notes = reader.metadata().file_metadata().key_value_metadata();
+    let note = notes.and_then(|notes| notes.iter().find(|note| note.key == FIELDS)?.value.as_ref());
+    let old: Fields = note.and_then(|note| serde_json::from_str(note).ok()).ok_or_else(unreadable)?;
+    let (mut group, mut row) = (Group::new(fields)?, Vec::new());
+    for batch in reader.build()? {
+        let batch = batch.map_err(Error::new)?;
+        for index in 0..batch.num_rows() {
+            row.clear();
+            write_object(&mut row, &old, batch.columns(), index).ok_or_else(unreadable)?;
+            group.push(fields, &row).ok_or_else(unreadable)?;
+        }
+    }
+    Ok(group)
+}
+
+/// A struct does not tell a null member from a missing one. Both are left out.
+fn write_object(out: &mut Vec<u8>, fields: &Fields, arrays: &[Arc<dyn Array>], index: usize) -> Option<()> {
+    out.push(b'{');
+    let members = fields.nodes.iter().zip(arrays).enumerate().filter(|(_, (_, array))| array.is_valid(index));
+    for (count, (place, (node, array))) in members.enumerate() {
+        out.extend((count > 0).then_some(b','));
+        out.extend_from_slice(fields.columns.key(place)?);
+        out.push(b':');
+        write_value(out, node, array, index)?;
+    }
+    out.push(b'}');
+    Some(())
+}
+
+fn write_value(out: &mut Vec<u8>, node: &Node, array: &dyn Array, index: usize) -> Option<()> {
+    match (node.leaf(), &node.shape) {
+        _ if array.is_null(index) => out.extend(b"null"),
+        (Some(leaf), _) => write_leaf(out, leaf, array, index)?,
+        (None, Shape::List(item)) => {
+            let elements = array.as_list_opt::<i32>()?.value(index);
+            out.push(b'[');
+            for index in 0..elements.len() {
+                out.extend((index > 0).then_some(b','));
+                write_value(out, item, &elements, index)?;
+            }
+            out.push(b']');
+        }
+        (None, Shape::Struct(fields)) => write_object(out, fields, array.as_struct_opt()?.columns(), index)?,
+        (None, _) => return None,
+    }
+    Some(())
+}
+
+fn write_leaf(out: &mut Vec<u8>, leaf: Leaf, array: &dyn Array, index: usize) -> Option<()> {
+    match leaf {
+        Leaf::Boolean => write!(out, "{}", array.as_boolean_opt()?.value(index)),
+        Leaf::Integer => write!(out, "{}", array.as_primitive_opt::<Int64Type>()?.value(index)),
+        Leaf::Double => match array.as_primitive_opt::<Float64Type>()?.value(index) {
+            usual if usual == 0.0 || (1e-5..=2f64.powi(53)).contains(&usual.abs()) => write!(out, "{usual}"),
+            extreme => write!(out, "{extreme:e}"),
+        },
+        Leaf::Decimal { scale, .. } => {
+            let text = array.as_primitive_opt::<Decimal128Type>()?.value_as_string(index);
+            write!(
+                out,
+                "{}",
+                if scale == 0 { &text } else { text.trim_end_matches('0').trim_end_matches('.') }
+            )
+        }
+        Leaf::Text => {
+            return array.as_string_opt::<i32>().map(|texts| span::write_string(out, texts.value(index)));
+        }
+        Leaf::Json => out.write_all(array.as_string_opt::<i32>()?.value(index).as_bytes()),
+        Leaf::Timestamp => {
+            let microseconds = array.as_primitive_opt::<TimestampMicrosecondType>()?.value(index);
+            write!(out, "\"{}\"", Timestamp::from_microsecond(microseconds).ok()?)
+        }
+        Leaf::Date => {
+            let seconds = i64::from(array.as_primitive_opt::<Date32Type>()?.value(index)) * 86_400;
+            write!(out, "\"{}\"", Offset::UTC.to_datetime(Timestamp::from_second(seconds).ok()?).date())
+        }
+    }
+    .ok()
+}

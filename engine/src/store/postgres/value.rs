@@ -1,0 +1,198 @@
+//! JSON values in the text format of `COPY`, refused where the server would round them.
+
+use flumen_codecs::json::span::{self, Kind};
+use jiff::civil::Time;
+use jiff::fmt::temporal::Pieces;
+
+use crate::store::number::{self, Fixed};
+use crate::store::seen::{Family, Seen};
+use crate::store::table::Types;
+use crate::store::{ColumnType, columns};
+
+pub(super) struct Postgres;
+
+impl Types for Postgres {
+    fn given(given: ColumnType) -> String {
+        match given {
+            ColumnType::Text => "text",
+            ColumnType::Integer => "bigint",
+            ColumnType::Float => "double precision",
+            ColumnType::Decimal(None) => "numeric",
+            ColumnType::Decimal(Some((precision, scale))) => return format!("numeric({precision},{scale})"),
+            ColumnType::Boolean => "boolean",
+            ColumnType::Timestamp => "timestamp with time zone",
+            ColumnType::Date => "date",
+            ColumnType::Json => "jsonb",
+        }
+        .to_owned()
+    }
+
+    fn inferred(seen: &Seen) -> &'static str {
+        match seen.family() {
+            Family::Boolean => "boolean",
+            Family::Integer => "bigint",
+            Family::Double | Family::Decimal => "numeric",
+            Family::Unknown | Family::Text | Family::Mixed => "text",
+            Family::Nested => "jsonb",
+        }
+    }
+
+    fn widened<'a>(present: &'a str, seen: &Seen) -> &'a str {
+        match (present, Self::inferred(seen)) {
+            (present, needed) if present == needed => present,
+            // Somebody has altered the column since.
+            _ if !["boolean", "bigint", "numeric", "text"].contains(&present) => present,
+            (_, "jsonb") => "jsonb",
+            ("bigint" | "numeric", "bigint" | "numeric") => "numeric",
+            _ => "text",
+        }
+    }
+}
+
+/// How a column's type takes text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Reading {
+    /// It keeps the value, or refuses it by itself.
+    Exact,
+    Json,
+    Single,
+    Double,
+    /// Rounds to this many digits after the point.
+    Scaled(u32),
+    Date,
+    /// Rounds to `digits` of a second, and ignores an offset unless it is `zoned`.
+    Timestamp {
+        digits: u32,
+        zoned: bool,
+    },
+    Array(Box<Reading>),
+}
+
+impl Reading {
+    /// For a type as `format_type` spells it. A type `given` in the job says that its rounding is wanted.
+    pub(super) fn of(kind: &str, given: Option<ColumnType>) -> Self {
+        if let Some(element) = kind.strip_suffix("[]") {
+            return Self::Array(Self::of(element, None).into());
+        }
+        let size = kind.split(['(', ')']).nth(1).and_then(|size| size.rsplit(',').next()?.parse().ok());
+        match kind.split(['(', ' ']).next().unwrap_or_default() {
+            "json" | "jsonb" => Self::Json,
+            "real" | "double" if given == Some(ColumnType::Float) => Self::Exact,
+            "real" => Self::Single,
+            "double" => Self::Double,
+            "numeric" => size.map_or(Self::Exact, Self::Scaled),
+            "money" => Self::Scaled(2),
+            "date" => Self::Date,
+            "timestamp" => Self::Timestamp { digits: size.unwrap_or(6), zoned: !kind.contains("without") },
+            _ => Self::Exact,
+        }
+    }
+
+    /// Appends a field. `None` if the column would change the value.
+    #[inline]
+    pub(super) fn write(&self, value: &[u8], out: &mut Vec<u8>) -> Option<()> {
+        match (self, span::kind(value)) {
+            (_, Kind::Null) => out.extend(b"\\N"),
+            (Self::Json, _) => escape(value, out)?,
+            (Self::Array(element), Kind::Array) => {
+                let mut literal = Vec::new();
+                element.write_array(value, &mut literal)?;
+                escape(&literal, out)?;
+            }
+            _ => escape(Some(columns::text(value)).filter(|text| self.keeps(text))?.as_ref(), out)?,
+        }
+        Some(())
+    }
+
+    /// Appends an array literal. `None` if an element would change.
+    pub(super) fn write_array(&self, array: &[u8], out: &mut Vec<u8>) -> Option<()> {
+        out.push(b'{');
+        for (index, element) in span::elements(array).enumerate() {
+            out.extend((index > 0).then_some(b','));
+            if span::kind(element) == Kind::Null {
+                out.extend(b"NULL");
+                continue;
+            }
+            let text = if *self == Self::Json { element.into() } else { columns::text(element) };
+            self.keeps(&text).then(|| out.push(b'"'))?;
+            text.iter().for_each(|&byte| {
+                out.extend(matches!(byte, b'"' | b'\\').then_some(b'\\').into_iter().chain([byte]))
+            });
+            out.push(b'"');
+        }
+        out.push(b'}');
+        Some(())
+    }
+
+    /// Text that is neither a number nor a time is left for the server to judge.
+    #[inline]
+    fn keeps(&self, text: &[u8]) -> bool {
+        match *self {
+            Self::Single | Self::Double | Self::Scaled(_) if !span::is_number(text) => true,
+            Self::Single => number::nearest_double(text).is_some_and(|double| {
+                span::compare_numbers(text, format!("{:e}", double as f32).as_bytes()).is_eq()
+            }),
+            Self::Double => number::double(text).is_some(),
+            Self::Scaled(scale) => Fixed::parse(text).is_some_and(|fixed| fixed.scale() <= scale),
+            Self::Date => {
+                Pieces::parse(text).ok().and_then(|time| time.time()).is_none_or(|time| time == Time::MIN)
+            }
+            Self::Timestamp { digits, zoned } => Pieces::parse(text).ok().is_none_or(|time| {
+                let nanoseconds = time.time().map_or(0, Time::subsec_nanosecond);
+                nanoseconds % 10i32.pow(9 - digits.min(9)) == 0
+                    && (zoned || time.to_numeric_offset().is_none_or(|offset| offset.seconds() == 0))
+            }),
+            Self::Exact | Self::Json | Self::Array(_) => true,
+        }
+    }
+}
+
+/// `None` for text with a NUL, which PostgreSQL cannot store.
+#[inline]
+fn escape(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    if !text.iter().fold(false, |found, &byte| found | (byte == b'\\') | (byte <= b'\r')) {
+        out.extend_from_slice(text);
+        return Some(());
+    }
+    for &byte in text {
+        match byte {
+            0 => return None,
+            b'\\' => out.extend(b"\\\\"),
+            b'\n' => out.extend(b"\\n"),
+            b'\r' => out.extend(b"\\r"),
+            b'\t' => out.extend(b"\\t"),
+            _ => out.push(byte),
+        }
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_server_would_round_is_refused() {
+        let cases = [
+            ("text", r#""a\tb\\N\n""#, Some(r"a\tb\\N\n")),
+            ("text", r#""a\u0000""#, None),
+            ("jsonb", r#""a\n""#, Some(r#""a\\n""#)),
+            ("numeric(10,2)", "1.10", Some("1.10")),
+            ("numeric(10,2)", r#""1.105""#, None),
+            ("real", "0.1", Some("0.1")),
+            ("real", "16777217", None),
+            ("double precision", "9007199254740993", None),
+            ("date", r#""2026-01-02T03:00:00Z""#, None),
+            ("timestamp(3) with time zone", r#""2026-01-02T03:00:00.1234Z""#, None),
+            ("timestamp without time zone", r#""2026-01-02T03:00:00+02:00""#, None),
+            ("timestamp without time zone", r#""2026-01-02T03:00:00Z""#, Some("2026-01-02T03:00:00Z")),
+            ("text[]", r#"["a\"",null,1]"#, Some(r#"{"a\\"",NULL,"1"}"#)),
+            ("numeric(3,1)[]", "[1.25]", None),
+        ];
+        for (kind, value, expected) in cases {
+            let mut out = Vec::new();
+            let written = Reading::of(kind, None).write(value.as_bytes(), &mut out);
+            assert_eq!(written.map(|()| str::from_utf8(&out).unwrap()), expected, "{value} as {kind}");
+        }
+    }
+}

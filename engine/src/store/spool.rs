@@ -1,0 +1,140 @@
+//! Rows kept on disk until their output has them for good.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use flumen_codecs::Block;
+use serde::{Deserialize, Serialize};
+
+use super::disk::{self, PRIVATE};
+use super::error::At;
+use super::{Error, Result};
+
+const CHUNK: u64 = 256 << 10;
+/// How many files may wait for a checkpoint to sync them.
+const MAX_UNSYNCED: usize = 64;
+
+/// Numbered files of NDJSON, called segments, in an output's working directory.
+#[derive(Debug)]
+pub(super) struct Spool {
+    directory: PathBuf,
+    end: End,
+    file: Option<File>,
+    unsynced: Vec<File>,
+}
+
+/// How far a spool has been written.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct End {
+    /// The segment that rows are added to.
+    pub(super) segment: u64,
+    pub(super) len: u64,
+}
+
+impl Spool {
+    /// Opens a spool, and drops every file from after `end`.
+    pub(super) fn open(directory: &Path, end: End) -> Result<Self> {
+        let spool = Self { directory: directory.to_owned(), end, file: None, unsynced: Vec::new() };
+        let kept = end.segment + u64::from(end.len > 0);
+        for name in disk::list(directory)? {
+            if name
+                .split('.')
+                .next()
+                .and_then(|number| number.parse().ok())
+                .is_none_or(|number: u64| number >= kept)
+            {
+                disk::remove(&directory.join(name))?;
+            }
+        }
+        if end.len > 0 {
+            let file = disk::open(&spool.require(end.segment, "ndjson")?, PRIVATE)?;
+            if file.metadata()?.len() < end.len {
+                return Err(spool.missing());
+            }
+            file.set_len(end.len)?;
+        }
+        Ok(spool)
+    }
+
+    pub(super) fn end(&self) -> End {
+        self.end
+    }
+
+    /// Adds whole rows to the last segment.
+    pub(super) fn append(&mut self, rows: &[u8]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let mut file = self.file.take().map_or_else(|| self.create("ndjson"), Ok)?;
+        file.write_all(rows).at(&self.directory)?;
+        self.end.len += rows.len() as u64;
+        self.file = Some(file);
+        Ok(())
+    }
+
+    /// Opens a file that is numbered as the last segment, and has the next checkpoint sync it.
+    pub(super) fn create(&mut self, extension: &str) -> Result<File> {
+        if self.unsynced.len() >= MAX_UNSYNCED {
+            self.unsynced.drain(..).try_for_each(|file| file.sync_data()).at(&self.directory)?;
+        }
+        disk::private_directory(&self.directory)?;
+        let file = disk::open(&self.path(self.end.segment, extension), PRIVATE)?;
+        self.unsynced.push(file.try_clone()?);
+        Ok(file)
+    }
+
+    /// Ends the last segment.
+    pub(super) fn rotate(&mut self) {
+        (self.end, self.file) = (End { segment: self.end.segment + 1, len: 0 }, None);
+    }
+
+    /// The handles to sync so that everything written, and the names that lead to it, are durable.
+    pub(super) fn handles(&mut self) -> Result<Vec<File>> {
+        self.file = None;
+        if !self.unsynced.is_empty() {
+            self.unsynced.extend([File::open(&self.directory)?, disk::directory_of(&self.directory)?]);
+        }
+        Ok(std::mem::take(&mut self.unsynced))
+    }
+
+    /// The path of a file that the checkpoint needs.
+    pub(super) fn require(&self, segment: u64, extension: &str) -> Result<PathBuf> {
+        Some(self.path(segment, extension)).filter(|path| path.exists()).ok_or_else(|| self.missing())
+    }
+
+    /// Visits the rows of a segment.
+    pub(super) fn read(&self, segment: u64, visit: &mut dyn FnMut(&Block) -> Result<()>) -> Result<()> {
+        let file = File::open(self.require(segment, "ndjson")?).at(&self.directory)?;
+        let mut text = Vec::new();
+        loop {
+            let searched = text.len();
+            text.reserve(CHUNK as usize);
+            if (&file).take(CHUNK).read_to_end(&mut text).at(&self.directory)? == 0 {
+                return if text.is_empty() { Ok(()) } else { Err(self.missing()) };
+            }
+            if let Some(last) = memchr::memrchr(b'\n', &text[searched..]) {
+                let rest = text.split_off(searched + last + 1);
+                let rows = Bytes::from(std::mem::replace(&mut text, rest));
+                let count = memchr::memchr_iter(b'\n', &rows).count();
+                visit(&Block::new(rows, count))?;
+            }
+        }
+    }
+
+    pub(super) fn remove(&self, segment: u64) -> Result<()> {
+        disk::remove(&self.path(segment, "ndjson"))
+    }
+
+    fn path(&self, segment: u64, extension: &str) -> PathBuf {
+        self.directory.join(format!("{segment}.{extension}"))
+    }
+
+    fn missing(&self) -> Error {
+        Error::stale(format_args!(
+            "rows that the checkpoint covers are missing from {}",
+            self.directory.display()
+        ))
+    }
+}

@@ -1,0 +1,339 @@
+//! What SQLite and PostgreSQL outputs share: when rows are loaded, and how columns change.
+//!
+//! Rows are spooled, and reach the table only once a checkpoint covers them. Each segment is loaded in a
+//! transaction that also counts it in [`PROGRESS`], so a run that was killed rolls the table forward and never
+//! loads a segment twice. `replace` loads all segments in one transaction, when the run completes.
+
+use std::ops::Range;
+
+use flumen_codecs::Block;
+use flumen_codecs::json::span::{self, Kind};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::columns::{Cells, Columns};
+use super::seen::Seen;
+use super::sink::{self, Opening, Prepared, Sink};
+use super::spool::{End, Spool};
+use super::{ColumnType, Database, Error, OutputSettings, Result, WriteMode};
+
+/// The table that holds, for each unfinished run, how many segments it has loaded.
+pub(super) const PROGRESS: &str = "_flumen_progress";
+const SEGMENT_BYTES: u64 = 16 << 20;
+
+/// One database's way to fill a table.
+pub(super) trait Loader: Send {
+    /// Refuses column names that the database would confuse or change.
+    fn check_names(&self, names: &[String]) -> Result<()>;
+
+    /// How many segments of the run the table has.
+    fn progress(&mut self) -> Result<u64>;
+
+    /// Makes the table fit the rows, and loads them in one transaction.
+    fn load(&mut self, load: &Load) -> Result<()>;
+
+    /// Drops the run's count from [`PROGRESS`].
+    fn forget(&mut self) -> Result<()>;
+}
+
+/// A table, and how a run writes it.
+#[derive(Clone, Debug)]
+pub(super) struct Destination {
+    pub(super) table: String,
+    pub(super) key: Vec<String>,
+    /// Names the run in [`PROGRESS`].
+    pub(super) run: String,
+    /// The rows that are there go.
+    pub(super) replace: bool,
+    /// A row takes the place of one with the same key.
+    pub(super) merge: bool,
+}
+
+/// Rows to load, and their columns.
+pub(super) struct Load<'a> {
+    pub(super) columns: Vec<Column<'a>>,
+    pub(super) segments: Range<u64>,
+    names: &'a Columns,
+    spool: &'a Spool,
+}
+
+/// A column of the rows.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Column<'a> {
+    pub(super) name: &'a str,
+    pub(super) seen: Seen,
+    pub(super) given: Option<ColumnType>,
+}
+
+/// Who chose the type of a table's column. It is kept as a comment on the column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    User,
+    Unknown,
+    Inferred,
+    Given,
+}
+
+/// A database's names for types.
+pub(super) trait Types {
+    /// For a type in `types`.
+    fn given(given: ColumnType) -> String;
+    /// For a new column that holds what was `seen`.
+    fn inferred(seen: &Seen) -> &'static str;
+    /// For a column of type `present` that must also hold what was `seen`.
+    fn widened<'a>(present: &'a str, seen: &Seen) -> &'a str;
+}
+
+impl Origin {
+    pub(super) const MARKED: [Self; 3] = [Self::Unknown, Self::Inferred, Self::Given];
+
+    pub(super) fn comment(self) -> &'static str {
+        match self {
+            Self::User => "",
+            Self::Unknown => "flumen: only nulls so far",
+            Self::Inferred => "flumen: type inferred",
+            Self::Given => "flumen: type from the job",
+        }
+    }
+}
+
+impl Column<'_> {
+    /// The type of a new column for these values.
+    pub(super) fn fresh<T: Types>(&self) -> (String, Origin) {
+        match self.given {
+            Some(given) => (T::given(given), Origin::Given),
+            None if self.seen == Seen::default() => (T::inferred(&self.seen).to_owned(), Origin::Unknown),
+            None => (T::inferred(&self.seen).to_owned(), Origin::Inferred),
+        }
+    }
+
+    /// The type that an existing column must change to, if any. One that flumen did not make never changes.
+    pub(super) fn changed<T: Types>(
+        &self,
+        present: &str,
+        origin: Origin,
+        emptied: bool,
+    ) -> Result<Option<(String, Origin)>> {
+        let wanted = match (origin, self.given) {
+            (Origin::User, _) | (Origin::Given, None) => return Ok(None),
+            (Origin::Inferred, None) if self.seen == Seen::default() => return Ok(None),
+            (Origin::Inferred, None) => (T::widened(present, &self.seen).to_owned(), origin),
+            (Origin::Inferred | Origin::Given, Some(given)) if !emptied && T::given(given) != present => {
+                return Err(Error::new(format_args!(
+                    "`types` makes column `{}` {given}, but it already holds values of another type; \
+                     alter the column to {}, or use `write = \"replace\"`",
+                    self.name,
+                    T::given(given),
+                )));
+            }
+            _ => self.fresh::<T>(),
+        };
+        Ok((wanted != (present.to_owned(), origin)).then_some(wanted))
+    }
+}
+
+impl Load<'_> {
+    /// Visits each row, with a cell for each of the columns.
+    pub(super) fn each_row(&self, mut visit: impl FnMut(Cells) -> Result<()>) -> Result<()> {
+        let mut names = self.names.clone();
+        self.segments
+            .clone()
+            .try_for_each(|segment| self.spool.read(segment, &mut |block| names.each_row(block, &mut visit)))
+    }
+
+    /// Whether the rows are still to be loaded into a table that has `loaded` segments.
+    pub(super) fn follows(&self, loaded: u64) -> Result<bool> {
+        if loaded < self.segments.start {
+            return Err(Error::stale(
+                "the table has lost rows that this run loaded; start over with `--restart`",
+            ));
+        }
+        Ok(loaded == self.segments.start)
+    }
+}
+
+/// An identifier, quoted.
+pub(super) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// The items with commas between them.
+pub(super) fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+/// The error for a target that is no table.
+pub(super) fn not_a_table() -> Error {
+    Error::new("it is a view or another object that holds no rows of its own; name a table in `table`")
+}
+
+/// What to do about a value that an existing column cannot hold.
+pub(super) const MEND: &str =
+    "alter the column to a type that can, or allow rounding with \"float\" in `types`";
+
+struct Table {
+    loader: Box<dyn Loader>,
+    settings: OutputSettings,
+    /// The places of the key's columns.
+    key: Vec<usize>,
+    spool: Spool,
+    names: Columns,
+    seen: Vec<Seen>,
+    /// How many segments the table has, and how many a checkpoint covers.
+    loaded: u64,
+    durable: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Mark {
+    names: Columns,
+    seen: Vec<Seen>,
+    end: End,
+}
+
+pub(super) fn open(
+    database: &Database,
+    table: &str,
+    key: &[String],
+    opening: Opening,
+) -> Result<Box<dyn Sink>> {
+    let settings = opening.settings.clone();
+    let destination = Destination {
+        table: table.to_owned(),
+        key: key.to_vec(),
+        run: opening.work.file_name().unwrap_or_default().to_string_lossy().into(),
+        replace: settings.write == WriteMode::Replace,
+        merge: settings.write != WriteMode::Append && !key.is_empty(),
+    };
+    let Mark { mut names, seen, end } = opening.resumed()?.unwrap_or_default();
+    settings.columns.iter().for_each(|name| _ = names.add(name));
+    let key = key.iter().map(|name| names.add(name)).collect();
+    // PostgreSQL's client has a runtime of its own, which cannot be entered from the caller's.
+    let connect = || -> Result<_> {
+        let mut loader = connect(database, destination)?;
+        let loaded =
+            if end.segment > 0 && settings.write != WriteMode::Replace { loader.progress()? } else { 0 };
+        Ok((loader, loaded))
+    };
+    let connected = std::thread::scope(|scope| scope.spawn(connect).join());
+    let (loader, loaded) = connected.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    loader.check_names(names.names())?;
+    if loaded > end.segment {
+        return Err(Error::stale("the table has rows from after the checkpoint"));
+    }
+    let spool = Spool::open(opening.work, end)?;
+    (loaded..end.segment).try_for_each(|segment| spool.require(segment, "ndjson").map(drop))?;
+    Ok(Box::new(Table { loader, settings, key, spool, names, seen, loaded, durable: end.segment }))
+}
+
+fn connect(database: &Database, destination: Destination) -> Result<Box<dyn Loader>> {
+    match database {
+        #[cfg(feature = "sqlite")]
+        Database::Sqlite(path) => Ok(Box::new(super::sqlite::Loader::open(path, destination)?)),
+        #[cfg(feature = "postgres")]
+        Database::Postgres(url) => Ok(Box::new(super::postgres::Loader::open(url, destination)?)),
+        #[cfg(not(all(feature = "sqlite", feature = "postgres")))]
+        _ => Err(Error::new("flumen was built without the feature for that database")),
+    }
+}
+
+impl Table {
+    fn replaces(&self) -> bool {
+        self.settings.write == WriteMode::Replace
+    }
+
+    fn load(&mut self, segments: Range<u64>) -> Result<()> {
+        let columns = self.names.names().iter().enumerate().map(|(place, name)| Column {
+            name,
+            seen: self.seen.get(place).copied().unwrap_or_default(),
+            given: self.settings.type_of(name),
+        });
+        self.loader.load(&Load {
+            columns: columns.collect(),
+            segments,
+            names: &self.names,
+            spool: &self.spool,
+        })
+    }
+
+    fn catch_up(&mut self) -> Result<()> {
+        while self.advance()? {}
+        Ok(())
+    }
+}
+
+impl Sink for Table {
+    fn write(&mut self, block: &Block) -> Result<()> {
+        let (width, mut keyless) = (self.names.names().len(), None);
+        self.names.each_row(block, |cells| {
+            self.seen.resize(cells.len(), Seen::default());
+            self.seen.iter_mut().zip(cells.iter()).for_each(|(seen, value)| seen.add(value));
+            keyless = keyless.or(self.key.iter().find(|&&place| span::kind(cells.get(place)) == Kind::Null));
+            Ok(())
+        })?;
+        if let Some(&place) = keyless {
+            return Err(Error::new(format_args!(
+                "a row has no value in column `{}`, which is in `key`; correct `key`, or drop such rows with `where`",
+                self.names.names()[place]
+            )));
+        }
+        if self.names.names().len() > width {
+            self.loader.check_names(self.names.names())?;
+        }
+        self.spool.append(block.bytes())?;
+        if self.spool.end().len >= SEGMENT_BYTES {
+            self.spool.rotate();
+            // One segment out for each one in holds the source to the database's pace.
+            self.advance()?;
+        }
+        Ok(())
+    }
+
+    fn prepare(&mut self) -> Result<Prepared> {
+        if self.spool.end().len > 0 && !self.replaces() {
+            self.spool.rotate();
+        }
+        let mark = Mark { names: self.names.clone(), seen: self.seen.clone(), end: self.spool.end() };
+        Prepared::new(&mark, self.spool.handles()?)
+    }
+
+    fn commit(&mut self, mark: &Value) -> Result<()> {
+        self.durable = sink::read_mark::<End>(&mark["end"])?.segment;
+        Ok(())
+    }
+
+    fn advance(&mut self) -> Result<bool> {
+        if self.replaces() || self.loaded == self.durable {
+            return Ok(false);
+        }
+        self.load(self.loaded..self.loaded + 1)?;
+        self.spool.remove(self.loaded)?;
+        self.loaded += 1;
+        Ok(true)
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        if self.spool.end().len > 0 {
+            self.spool.rotate();
+        }
+        if self.spool.end().segment == 0 {
+            self.settings.types.iter().for_each(|(name, _)| _ = self.names.add(name));
+        }
+        Ok(())
+    }
+
+    fn publish(&mut self) -> Result<()> {
+        if self.replaces() || self.durable == 0 { self.load(0..self.durable) } else { self.catch_up() }
+    }
+
+    fn close(&mut self, complete: bool) -> Result<()> {
+        if !complete {
+            return self.catch_up();
+        }
+        if !self.replaces() {
+            // The run is complete whatever happens here, and a count that stays behind harms nothing.
+            _ = self.loader.forget();
+        }
+        Ok(())
+    }
+}

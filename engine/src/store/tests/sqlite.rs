@@ -1,0 +1,67 @@
+//! SQLite tables.
+
+use super::*;
+
+#[tokio::test]
+async fn later_runs_add_and_widen_columns_without_changing_a_value() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, output) = (dir.path(), table(dir.path(), "my \"t\"", WriteMode::Append));
+    run(dir, &output, &[]).await.unwrap();
+    run(dir, &output, &[r#"{"x\"n":1,"n":9007199254740993,"f":1.5,"late":null,"t":"007"}"#]).await.unwrap();
+    run(dir, &output, &[r#"{"n":"007","f":0.1000000000000000055,"late":2,"o":{"a":[1e400]},"z":null}"#])
+        .await
+        .unwrap();
+    run(dir, &output, &[r#"{"n":123456789012345678901234567890,"f":9007199254740993,"z":true}"#])
+        .await
+        .unwrap();
+    let expected = [
+        "1|9007199254740993|1.5|NULL|'007'|NULL|NULL",
+        "NULL|'007'|'0.1000000000000000055'|2|NULL|'{\"a\":[1e400]}'|NULL",
+        "NULL|'123456789012345678901234567890'|9007199254740993|NULL|NULL|NULL|1",
+    ];
+    assert_eq!(query(dir, r#"SELECT * FROM "my ""t""""#), expected);
+    let types = query(dir, r#"SELECT type FROM pragma_table_info('my "t"')"#).join(" ");
+    assert_eq!(types, "'INTEGER' '' '' 'INTEGER' 'TEXT' 'TEXT' 'BOOLEAN'");
+    assert_eq!(query(dir, "PRAGMA integrity_check"), ["'ok'"]);
+    assert_eq!(query(dir, "SELECT count(*) FROM sqlite_schema"), ["1"]);
+}
+
+#[tokio::test]
+async fn merge_keeps_the_last_row_and_the_users_columns() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, output) = (dir.path(), table(dir.path(), "t", WriteMode::Merge));
+    query(dir, "CREATE TABLE t (ID INTEGER PRIMARY KEY, v TEXT, mine TEXT DEFAULT 'kept')");
+    run(dir, &output, &[r#"{"id":1,"v":1.10}"#, r#"{"id":2,"v":"a"}"#, r#"{"id":"2","v":"b"}"#])
+        .await
+        .unwrap();
+    assert_eq!(query(dir, "SELECT * FROM t"), ["1|'1.10'|'kept'", "2|'b'|'kept'"]);
+    let error = run(dir, &output, &[r#"{"v":1}"#]).await.unwrap_err().to_string();
+    assert!(error.contains("column `id`") && error.contains("`key`"), "{error}");
+}
+
+#[tokio::test]
+async fn a_failed_replace_keeps_the_old_rows_and_an_empty_one_does_not() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, output) = (dir.path(), table(dir.path(), "t", WriteMode::Replace));
+    query(dir, "CREATE TABLE t (n INTEGER)");
+    run(dir, &output, &[r#"{"n":1}"#]).await.unwrap();
+    for changed in [r#"{"n":"007"}"#, r#"{"n":123456789012345678901234567890}"#] {
+        let error = run(dir, &output, &[r#"{"n":2}"#, changed]).await.unwrap_err().to_string();
+        assert!(error.contains("column `n` is INTEGER"), "{error}");
+        assert_eq!(query(dir, "SELECT * FROM t"), ["1"]);
+    }
+    run(dir, &output, &[]).await.unwrap();
+    assert_eq!(query(dir, "SELECT * FROM t"), [""; 0]);
+}
+
+#[tokio::test]
+async fn views_and_names_that_differ_only_in_case_are_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    query(dir, "CREATE VIEW v AS SELECT 1 AS id");
+    let error = run(dir, &table(dir, "V", WriteMode::Append), &[]).await.unwrap_err().to_string();
+    assert!(error.contains("it is a view"), "{error}");
+    let error =
+        run(dir, &table(dir, "t", WriteMode::Append), &[r#"{"id":1,"ID":2}"#]).await.unwrap_err().to_string();
+    assert!(error.contains("`id` and `ID`"), "{error}");
+}
