@@ -10,7 +10,7 @@ use super::reader::Reader;
 use super::scope::{Rows, Sees};
 use crate::exchange::plan::{Action, FaultKind, Policy, StepPlan};
 use crate::run::plan::InputPlan;
-use crate::store::input::{FileSettings, InputSettings, Range, Source};
+use crate::store::input::{FileSettings, InputSettings, QuerySettings, Range, Select, Source};
 use crate::store::{ColumnType, Database, Format};
 
 const FILE_KEYS: [&str; 4] = ["format", "delimiter", "encoding", "skip_lines"];
@@ -91,7 +91,17 @@ impl Reader<'_> {
                 Some(self.file(path, node))
             }
             "range" => self.range(source).map(Source::Range),
-            _ => self.fail(source.key, "a database cannot be read yet", "export the rows to a file"),
+            _ => {
+                let database = self.database(source);
+                let what = self
+                    .one_of(node, &["table", "query"])
+                    .or_else(|| self.required(node, "table", "\"orders\""))?;
+                let select = match what.name.as_str() {
+                    "table" => Select::Table(self.text(what)?),
+                    _ => Select::Query(self.constant(what, |query, scope| query.sql(scope))?),
+                };
+                Some(Source::Query(QuerySettings { database: database?, select }))
+            }
         }
     }
 

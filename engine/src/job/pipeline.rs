@@ -71,8 +71,9 @@ impl Reader<'_> {
         let mut source =
             Source { input: self.input(stages.first().map(|stage| &stage.step)), replay: self.replay() };
         if self.stage == Stage::Check {
+            let merges = output.as_ref().is_some_and(|output| output.write == WriteMode::Merge);
             self.check_claims(
-                &self.read_claims(outline, &source).into_iter().chain(claims).collect::<Vec<_>>(),
+                &self.read_claims(outline, &source, merges).into_iter().chain(claims).collect::<Vec<_>>(),
             );
         }
         let limit = stages
@@ -127,9 +128,14 @@ impl Reader<'_> {
     }
 
     /// What a run reads or keeps, and so must not write rows to. A table that is merged into may be read too.
-    fn read_claims(&self, outline: &Outline, source: &Source) -> Vec<Claim> {
+    fn read_claims(&self, outline: &Outline, source: &Source, merges: bool) -> Vec<Claim> {
         let input = source.input.as_ref().and_then(|input| match &input.settings.source {
             input::Source::File(file) => file.path.clone().map(Target::File),
+            input::Source::Query(input::QuerySettings { database, select: input::Select::Table(table) })
+                if !merges =>
+            {
+                Some(Target::Table { database: database.clone(), table: table.clone(), key: Vec::new() })
+            }
             _ => None,
         });
         let job = self.sources[0].identity.clone().map(Target::File);

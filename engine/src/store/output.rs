@@ -39,6 +39,8 @@ pub(super) struct Output {
     name: String,
     types: Vec<(String, ColumnType)>,
     work: PathBuf,
+    /// Whether `work` outlives it.
+    pub(super) is_resumable: bool,
     mark: OutputMark,
 }
 
@@ -78,13 +80,36 @@ impl Output {
         last: Option<&OutputMark>,
         resume: bool,
     ) -> Result<Self> {
+        // A feed's bookmarks moved with each checkpoint, so its table gets those rows even if the run starts over.
+        let is_fed = settings.follow && settings.write != WriteMode::Replace;
+        if let Some(last) =
+            last.filter(|_| !resume && is_fed && matches!(settings.target, Target::Table { .. }))
+        {
+            match Self::open(
+                settings,
+                identity.clone(),
+                work,
+                Some(&OutputMark { rows: 0, ..last.clone() }),
+                true,
+            ) {
+                Err(error) if error.is_stale() => {}
+                continued => return continued,
+            }
+        }
         let mark = match last {
             Some(last) if resume => last.clone(),
             _ => OutputMark { identity, id: fastrand::u64(..), rows: 0, sink: Value::Null },
         };
         let work = work.join(format!("{WORK_PREFIX}{:016x}", mark.id));
         let sink = open_sink(Opening { settings, work: &work, mark: last.map(|last| &last.sink), resume })?;
-        Ok(Self { sink, name: settings.target.to_string(), types: settings.types.clone(), work, mark })
+        Ok(Self {
+            sink,
+            name: settings.target.to_string(),
+            types: settings.types.clone(),
+            work,
+            is_resumable: true,
+            mark,
+        })
     }
 
     /// Removes the working directories in `work` that belong to none of `outputs`.
@@ -109,12 +134,9 @@ impl Output {
         Ok((OutputMark { sink: prepared.mark, ..self.mark.clone() }, prepared.files))
     }
 
-    /// Ends the output. Its working directory stays only if the run is `resumable`.
-    pub(super) fn close(&mut self, complete: bool, resumable: bool) -> Result<Report> {
+    pub(super) fn close(&mut self, complete: bool) -> Result<Report> {
         self.sink.close(complete)?;
-        if !resumable && self.work.exists() {
-            fs::remove_dir_all(&self.work).at(&self.work)?;
-        }
+        self.is_resumable &= !complete;
         let formulas_guarded = self.sink.formulas_guarded();
         Ok(Report { target: self.name.clone(), rows: self.mark.rows, formulas_guarded })
     }
@@ -122,6 +144,15 @@ impl Output {
     /// Names the output in one of its errors.
     pub(super) fn blame(&self, error: Error) -> Error {
         error.during(format_args!("cannot write {}", self.name))
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        if !self.is_resumable {
+            // It may never have been created, and the next run sweeps up what stays.
+            _ = fs::remove_dir_all(&self.work);
+        }
     }
 }
 

@@ -32,6 +32,9 @@ pub(super) trait Sink: Send {
         Ok(false)
     }
 
+    /// Tells the sink that the run stops unfinished, and no row follows the next mark.
+    fn rest(&mut self) {}
+
     /// Gets ready to publish: no row follows.
     fn seal(&mut self) -> Result<()>;
 

@@ -43,10 +43,12 @@ impl Store {
     /// unfinished run left is discarded.
     pub fn open(state: Option<StateFile>, outputs: Vec<OutputSettings>, resume: bool) -> Result<Self> {
         let work = state.as_ref().map_or_else(env::temp_dir, StateFile::work);
-        let outputs =
+        let mut outputs =
             Output::open_all(&outputs, &work, state.as_ref().map_or(&[], StateFile::marks), resume)?;
         if state.is_some() {
             Output::sweep(&outputs, &work)?;
+        } else {
+            outputs.iter_mut().for_each(|output| output.is_resumable = false);
         }
         let (orders, received) = mpsc::channel();
         let mut store = Self {
@@ -113,7 +115,7 @@ impl Store {
             self.on_each(|output| output.sink.publish()).await?;
             _ = self.orders.send(Order::Complete { number: self.number + 1, run: done });
             self.durable().await?;
-            self.on_each(|output| output.close(true, false)).await
+            self.on_each(|output| output.close(true)).await
         };
         let reports = reports.await;
         self.ask(Order::Release).await.and(reports)
@@ -122,11 +124,16 @@ impl Store {
     /// Stops an unfinished run, after a last checkpoint if there are `bytes`.
     pub async fn suspend(mut self, bytes: Option<Vec<u8>>) -> Result<()> {
         if let Some(bytes) = bytes {
+            let rest = |output: &mut Output| {
+                output.sink.rest();
+                Ok(())
+            };
+            self.lanes.iter().for_each(|lane| lane.call(rest));
             self.checkpoint(bytes);
         }
         let saved = self.durable().await;
-        let resumable = self.journal.is_some();
-        let closed = self.on_each(move |output| output.close(false, resumable)).await;
+
+        let closed = self.on_each(|output| output.close(false)).await;
         self.ask(Order::Release).await.and(saved).and(closed.map(drop))
     }
 

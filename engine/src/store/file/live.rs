@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use flumen_codecs::Block;
@@ -27,6 +28,7 @@ pub(super) struct Live {
     /// How many CSV records the file had before this encoder's.
     earlier: u64,
     synced: u64,
+    at_rest: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,15 +37,22 @@ struct Mark {
     /// With `records`, finds the place again in a CSV file that was widened since.
     header: Vec<String>,
     records: u64,
+    /// Tells an empty file from any other, which its extent cannot.
+    inode: u64,
+    /// The run wrote nothing after it, so whatever follows is somebody else's.
+    at_rest: bool,
 }
 
 impl Live {
     pub(super) fn open(path: PathBuf, opening: Opening) -> Result<Self> {
         let settings = opening.settings.clone();
         let file = publish::lock(&path, super::mode(&path, &settings))?;
-        let mark: Option<Mark> = opening.mark.and_then(|mark| sink::read_mark(mark).ok());
+        let (now, inode) = (Extent::of(&file)?, file.metadata()?.ino());
+        let mark = opening.mark.and_then(|mark| sink::read_mark::<Mark>(mark).ok());
+        let mark = mark.filter(|mark| !mark.at_rest || mark.extent == now);
         let mut known = None;
         if let Some(mark) = &mark
+            && (mark.extent.len > 0 || mark.inode == inode)
             && mark.extent.starts(&file)?
         {
             file.set_len(mark.extent.len)?;
@@ -52,7 +61,16 @@ impl Live {
         let encoder = Encoder::new(&settings, Some(&file))?;
         let header = encoder.header_of(&file)?;
         let out = Stream::new(file, settings.compression);
-        let mut live = Self { path, settings, encoder, out, header, earlier: known.unwrap_or(0), synced: 0 };
+        let mut live = Self {
+            path,
+            settings,
+            encoder,
+            out,
+            header,
+            earlier: known.unwrap_or(0),
+            synced: 0,
+            at_rest: false,
+        };
         if known.is_none() {
             live.adopt(mark)?;
         }
@@ -112,13 +130,19 @@ impl Sink for Live {
         if std::mem::replace(&mut self.synced, extent.len) != extent.len {
             files = vec![self.out.target.try_clone()?, disk::directory_of(&self.path)?];
         }
+        let (records, inode) = (self.earlier + self.encoder.rows, self.out.target.metadata()?.ino());
         Prepared::new(
-            &Mark { extent, header: self.header.clone(), records: self.earlier + self.encoder.rows },
+            &Mark { extent, header: self.header.clone(), records, inode, at_rest: self.at_rest },
             files,
         )
     }
 
+    fn rest(&mut self) {
+        self.at_rest = true;
+    }
+
     fn seal(&mut self) -> Result<()> {
+        self.rest();
         Ok(())
     }
 

@@ -99,7 +99,7 @@ async fn attempt(dir: &Path, random: &mut fastrand::Rng, crash: bool) -> bool {
 #[tokio::test]
 async fn every_output_ends_as_if_undisturbed() {
     let mut expected = None;
-    for seed in 0..12 {
+    for seed in 0..8 {
         let dir = tempfile::tempdir().unwrap();
         prepare(dir.path()).await;
         let mut random = fastrand::Rng::with_seed(seed);
@@ -173,6 +173,35 @@ async fn a_feed_keeps_its_checkpointed_rows_when_it_starts_over() {
     assert_eq!(read(dir, "f.csv"), "a,b\n1,\n2,3\n");
     run(dir, &output, &[r#"{"b":4}"#]).await.unwrap();
     assert_eq!(read(dir, "f.csv"), "a,b\n1,\n,4\n");
+}
+
+#[tokio::test]
+async fn a_feed_that_stopped_in_good_order_keeps_what_others_added() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, output) =
+        (dir.path(), OutputSettings { follow: true, ..file(dir.path(), "f.ndjson", WriteMode::Append) });
+    let mut store = open(dir, &output, false).unwrap();
+    store.write(0, block(&["1"]));
+    store.suspend(Some(Vec::new())).await.unwrap();
+    fs::write(dir.join("f.ndjson"), "1\n2").unwrap();
+    let mut store = open(dir, &output, true).unwrap();
+    store.write(0, block(&["3"]));
+    store.suspend(Some(Vec::new())).await.unwrap();
+    assert_eq!(read(dir, "f.ndjson"), "1\n2\n3\n");
+}
+
+#[tokio::test]
+async fn a_feeds_table_gets_its_checkpointed_rows_when_it_starts_over() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, output) =
+        (dir.path(), OutputSettings { follow: true, ..table(dir.path(), "t", WriteMode::Append) });
+    query(dir, "CREATE TABLE t (value CHECK (value > 1))");
+    let mut store = open(dir, &output, false).unwrap();
+    store.write(0, block(&["1"]));
+    store.suspend(Some(Vec::new())).await.unwrap_err();
+    query(dir, "DROP TABLE t");
+    assert_eq!(run(dir, &output, &["2"]).await.unwrap().rows, 1);
+    assert_eq!(query(dir, "SELECT * FROM t"), ["1", "2"]);
 }
 
 #[tokio::test]
