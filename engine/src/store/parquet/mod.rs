@@ -3,8 +3,8 @@
 //! Rows are parsed into the columns of a row group as they come, and also kept as they are until the group is full.
 //! If one does not fit, the columns are widened and the group is parsed again. A full group is compressed on another
 //! thread into a piece. A checkpoint covers the pieces, and spools the rows of the open group, so where a group ends
-//! depends on the rows alone. At the end the pieces are copied into one file; those with narrower columns than the
-//! last are encoded again.
+//! depends on the rows alone. At the end the pieces are copied into one file; columns that were added or
+//! widened since are encoded again.
 
 mod column;
 mod piece;
@@ -139,7 +139,7 @@ impl Parquet {
         }
         let mut file = piece::writer(out, self.fields.lay_out()?.1)?;
         for segment in 0..self.spool.end().segment {
-            piece::append(File::open(self.spool.require(segment, PIECE)?)?, &mut self.fields, &mut file)?;
+            piece::append(File::open(self.spool.require(segment, PIECE)?)?, &self.fields, &mut file)?;
         }
         Ok(file.close().map(drop)?)
     }

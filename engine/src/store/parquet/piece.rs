@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::types::{Decimal128Type, Float64Type, Int64Type};
 use flumen_codecs::json::span;
-use jiff::Timestamp;
-use jiff::tz::Offset;
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::file::metadata::{KeyValue, ParquetMetaDataReader};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::TypePtr;
+use parquet::schema::types::{SchemaDescriptor, TypePtr};
+use zstd::bulk::Compressor;
 
-use super::column;
+use super::column::{self, Column};
 use super::schema::{Fields, Leaf, Node, Shape};
 use super::shred::Group;
 use crate::store::{Error, Result};
@@ -33,66 +33,79 @@ pub(super) fn writer<W: Write + Send>(out: W, schema: TypePtr) -> Result<Seriali
 }
 
 /// Writes `group` as a piece.
-pub(super) fn write(group: Group, fields: &Fields, file: File) -> Result<()> {
-    let mut piece = writer(file, Arc::clone(&group.schema))?;
-    piece.append_key_value_metadata(KeyValue::new(
-        FIELDS.into(),
-        serde_json::to_string(fields).map_err(Error::new)?,
-    ));
-    append_group(group, &mut piece)?;
-    Ok(piece.close().map(drop)?)
-}
-
-/// Adds the rows of a piece to `out`, whose columns are `fields`. They are encoded again if those have changed.
-pub(super) fn append(
-    piece: File,
-    fields: &mut Fields,
-    out: &mut SerializedFileWriter<impl Write + Send>,
-) -> Result<()> {
-    let metadata = ParquetMetaDataReader::new().parse_and_finish(&piece)?;
-    if metadata.file_metadata().schema().get_fields() != out.schema_descr().root_schema().get_fields() {
-        return append_group(regroup(piece, fields)?, out);
-    }
-    for group in metadata.row_groups() {
-        let mut copy = out.next_row_group()?;
-        for chunk in group.columns() {
-            copy.append_column(&piece, column::described(chunk.clone(), group.num_rows() as u64))?;
-        }
-        copy.close()?;
-    }
-    Ok(())
-}
-
-fn append_group(mut group: Group, out: &mut SerializedFileWriter<impl Write + Send>) -> Result<()> {
+pub(super) fn write(mut group: Group, fields: &Fields, file: File) -> Result<()> {
     group.end_page();
-    let descriptors = out.schema_descr().columns().to_vec();
-    let mut zstd = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
-    let mut chunks = out.next_row_group()?;
+    let mut piece = writer(file, group.schema)?;
+    let note = serde_json::to_string(fields).map_err(Error::new)?;
+    piece.append_key_value_metadata(KeyValue::new(FIELDS.into(), note));
+    let descriptors = piece.schema_descr().columns().to_vec();
+    let mut zstd = Compressor::new(ZSTD_LEVEL)?;
+    let mut chunks = piece.next_row_group()?;
     for (column, descriptor) in group.columns.into_iter().zip(descriptors) {
         let (bytes, described) = column.encode(descriptor, group.rows, &mut zstd)?;
         chunks.append_column(&bytes, described)?;
     }
+    chunks.close()?;
+    Ok(piece.close().map(drop)?)
+}
+
+/// Adds the rows of a piece to `out`, whose columns are `fields`. Those that are new or wider are encoded again.
+pub(super) fn append(
+    piece: File,
+    fields: &Fields,
+    out: &mut SerializedFileWriter<impl Write + Send>,
+) -> Result<()> {
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(&piece)?;
+    let [group] = metadata.row_groups() else { return Err(unreadable()) };
+    let (old, new) = (group.schema_descr(), out.schema_descr().clone());
+    let (old_types, new_types) = (old.root_schema().get_fields(), new.root_schema().get_fields());
+    let changed: Vec<_> =
+        (0..new_types.len()).filter(|&root| old_types.get(root) != new_types.get(root)).collect();
+    let is_changed =
+        |schema: &SchemaDescriptor, leaf| changed.binary_search(&schema.get_column_root_idx(leaf)).is_ok();
+    let mut kept = group.columns().iter().enumerate().filter(|&(leaf, _)| !is_changed(old, leaf));
+    let mut fresh =
+        if changed.is_empty() { Vec::new() } else { regroup(&piece, fields, &changed)? }.into_iter();
+    let mut zstd = Compressor::new(ZSTD_LEVEL)?;
+    let mut chunks = out.next_row_group()?;
+    for (leaf, descriptor) in new.columns().iter().enumerate() {
+        if is_changed(&new, leaf) {
+            let column = fresh.next().ok_or_else(unreadable)?;
+            let (bytes, described) =
+                column.encode(Arc::clone(descriptor), group.num_rows() as usize, &mut zstd)?;
+            chunks.append_column(&bytes, described)?;
+        } else {
+            let (_, chunk) = kept.next().ok_or_else(unreadable)?;
+            chunks.append_column(&piece, column::described(chunk.clone(), group.num_rows() as u64))?;
+        }
+    }
     Ok(chunks.close().map(drop)?)
 }
 
-/// Reads a piece back as JSON rows, into the columns `fields`.
-fn regroup(piece: File, fields: &mut Fields) -> Result<Group> {
-    let unreadable =
-        || Error::stale("a finished part of the file cannot be read back; start over with `--restart`");
-    let reader = ParquetRecordBatchReaderBuilder::try_new(piece)?;
+/// Reads the top-level columns at `places` back as JSON, into the leaves that `fields` now has for them.
+fn regroup(piece: &File, fields: &Fields, places: &[usize]) -> Result<Vec<Column>> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(piece.try_clone()?)?;
     let notes = reader.metadata().file_metadata().key_value_metadata();
     let note = notes.and_then(|notes| notes.iter().find(|note| note.key == FIELDS)?.value.as_ref());
     let old: Fields = note.and_then(|note| serde_json::from_str(note).ok()).ok_or_else(unreadable)?;
-    let (mut group, mut row) = (Group::new(fields)?, Vec::new());
-    for batch in reader.build()? {
+    let present = places.iter().copied().filter(|&place| place < old.nodes.len());
+    let wanted = ProjectionMask::roots(reader.parquet_schema(), present);
+    let (old, mut new) = (old.select(places), fields.select(places));
+    let (mut group, mut row) = (Group::new(&mut new)?, Vec::new());
+    for batch in reader.with_projection(wanted).build()? {
         let batch = batch.map_err(Error::new)?;
         for index in 0..batch.num_rows() {
             row.clear();
             write_object(&mut row, &old, batch.columns(), index).ok_or_else(unreadable)?;
-            group.push(fields, &row).ok_or_else(unreadable)?;
+            group.push(&mut new, &row).ok_or_else(unreadable)?;
         }
     }
-    Ok(group)
+    group.end_page();
+    Ok(group.columns)
+}
+
+fn unreadable() -> Error {
+    Error::stale("a finished part of the file cannot be read back; start over with `--restart`")
 }
 
 /// A struct does not tell a null member from a missing one. Both are left out.
@@ -148,14 +161,8 @@ fn write_leaf(out: &mut Vec<u8>, leaf: Leaf, array: &dyn Array, index: usize) ->
             return array.as_string_opt::<i32>().map(|texts| span::write_string(out, texts.value(index)));
         }
         Leaf::Json => out.write_all(array.as_string_opt::<i32>()?.value(index).as_bytes()),
-        Leaf::Timestamp => {
-            let microseconds = array.as_primitive_opt::<TimestampMicrosecondType>()?.value(index);
-            write!(out, "\"{}\"", Timestamp::from_microsecond(microseconds).ok()?)
-        }
-        Leaf::Date => {
-            let seconds = i64::from(array.as_primitive_opt::<Date32Type>()?.value(index)) * 86_400;
-            write!(out, "\"{}\"", Offset::UTC.to_datetime(Timestamp::from_second(seconds).ok()?).date())
-        }
+        // Only `types` makes these, and such a column never changes.
+        Leaf::Timestamp | Leaf::Date => return None,
     }
     .ok()
 }

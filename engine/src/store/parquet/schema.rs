@@ -74,6 +74,14 @@ impl Fields {
         }
     }
 
+    /// Those of the fields at `places` that exist.
+    pub(super) fn select(&self, places: &[usize]) -> Self {
+        let chosen =
+            places.iter().filter_map(|&place| self.columns.names().get(place).zip(self.nodes.get(place)));
+        let (names, nodes): (Vec<_>, _) = chosen.map(|(name, node)| (name.clone(), node.clone())).unzip();
+        Self { columns: names.into(), nodes }
+    }
+
     /// Widens the columns until `rows` fit.
     pub(super) fn widen<'a>(
         &mut self,

@@ -2,6 +2,7 @@
 
 mod crash;
 mod files;
+mod parquet;
 mod sqlite;
 
 use std::fs;

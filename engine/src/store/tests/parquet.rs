@@ -1,0 +1,62 @@
+//! Parquet files whose columns change after row groups are written.
+
+use std::future::poll_fn;
+
+use flumen_codecs::Limits;
+use flumen_codecs::json::span;
+
+use super::*;
+use crate::store::ColumnType;
+use crate::store::input::{InputSettings, Item, Reader};
+
+/// Writes several row groups of `early`, then `late`. Returns the first and the last row of the file.
+async fn widened(early: &str, late: &str, types: &[(&str, ColumnType)]) -> [String; 2] {
+    let dir = tempfile::tempdir().unwrap();
+    let types = types.iter().map(|&(name, given)| (name.to_owned(), given)).collect();
+    let output = OutputSettings { types, ..file(dir.path(), "a.parquet", WriteMode::Replace) };
+    let mut store = Store::open(None, vec![output], false).unwrap();
+    store.write(0, block(&[early; 3000]));
+    store.write(0, block(&[late]));
+    store.finish(Vec::new(), None).await.unwrap();
+
+    let mut reader =
+        Reader::open(&InputSettings::file(dir.path().join("a.parquet")), Limits::default(), None).unwrap();
+    let mut rows = Vec::new();
+    while let Some(item) = poll_fn(|cx| reader.poll_next(cx)).await {
+        let Ok(Item::Rows(block)) = item else { panic!("{item:?}") };
+        rows.extend(block.iter().map(|row| String::from_utf8(row.to_vec()).unwrap()));
+    }
+    assert_eq!(rows.len(), 3001);
+    [rows.swap_remove(0), rows.swap_remove(0)]
+}
+
+#[tokio::test]
+async fn early_values_survive_every_widening() {
+    let cases = [
+        ["null", "[1]", "null", "[1]"],
+        ["1", "0.5", "1", "0.5"],
+        ["9007199254740993", "0.5", "9007199254740993", "0.5"],
+        ["0.25", "0.1000000000000000055", "0.25", "0.1000000000000000055"],
+        ["1e300", "9007199254740993", r#""1e300""#, r#""9007199254740993""#],
+        ["100000000000000000000.5", "1e400", r#""100000000000000000000.5""#, r#""1e400""#],
+        ["true", "1", r#""true""#, r#""1""#],
+        [r#""\"x""#, "[]", r#""\"x""#, "[]"],
+        ["{}", r#"{"a":1}"#, r#"{"a":null}"#, r#"{"a":1}"#],
+        ["[]", "[[2]]", "[]", "[[2]]"],
+        [r#"[{"a":1},null]"#, r#"[{"b":2}]"#, r#"[{"a":1,"b":null},null]"#, r#"[{"a":null,"b":2}]"#],
+        [r#"{"a":[1.5],"b":{}}"#, "2", r#"{"a":[1.5],"b":{}}"#, "2"],
+    ];
+    for case in cases {
+        let [early, late, first, last] =
+            case.map(|value| format!(r#"{{"before":1,"v":{value},"after":"x"}}"#));
+        for (found, expected) in widened(&early, &late, &[]).await.iter().zip([first, last]) {
+            assert!(span::equal(found.as_bytes(), expected.as_bytes()), "{found} is not {expected}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_late_column_is_null_before_it_appears() {
+    let found = widened(r#"{"a":1}"#, r#"{"day":"2026-01-02"}"#, &[("day", ColumnType::Date)]).await;
+    assert_eq!(found, [r#"{"a":1,"day":null}"#, r#"{"a":null,"day":"2026-01-02"}"#]);
+}
