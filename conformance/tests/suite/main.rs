@@ -1,6 +1,7 @@
 //! The test binary.
 mod auth;
 mod event_stream;
+mod import;
 mod job_file;
 mod json_suite;
 mod jsonpath;

@@ -130,6 +130,11 @@ impl Table {
         }
     }
 
+    /// Adds the entries of `other`.
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     /// Whether it has no entry, enabled or not.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
@@ -241,6 +246,7 @@ fn is_hidden(c: char) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::expr::Template;
 
     #[test]
     fn short_tables_stay_inline_and_commented_ones_become_sections() {
@@ -283,7 +289,7 @@ mod tests {
             let job: toml::Table = draft.to_string().parse().unwrap();
             let vars = job["vars"].as_table().unwrap();
             assert_eq!((job.len(), vars.len()), (1, 1), "{draft}");
-            assert_eq!(vars[&text].as_str(), Some(&*literal(&text)));
+            assert_eq!(Template::parse(vars[&text].as_str().unwrap()).unwrap().literal(), Some(&*text));
         }
     }
 }

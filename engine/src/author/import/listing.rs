@@ -1,0 +1,147 @@
+//! `records` and `paginate`, from a recorded response or one made up from a schema.
+
+use flumen_codecs::Limits;
+use flumen_codecs::json::span::{self, Kind};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::names::plain;
+use super::request::Request;
+use crate::author::draft::{Table, Value};
+use crate::paging::{Hint, member_path};
+
+/// Parts of the names that APIs put beside a list to describe it.
+const ABOUT_A_LIST: [&str; 22] = [
+    "context", "count", "cursor", "error", "kind", "limit", "link", "message", "meta", "more", "next",
+    "object", "offset", "ok", "pag", "prev", "size", "start", "status", "success", "total", "url",
+];
+const OFFSETS: [&str; 4] = ["offset", "skip", "startat", "startindex"];
+const PAGES: [&str; 4] = ["page", "pagenumber", "pageno", "pageindex"];
+const SIZES: [&str; 8] = ["limit", "perpage", "pagesize", "pagelimit", "maxresults", "top", "size", "count"];
+const CURSORS: [&str; 7] =
+    ["cursor", "pagetoken", "nexttoken", "nextpagetoken", "continuationtoken", "startcursor", "pagecursor"];
+const PAGE_SIZE: u64 = 100;
+
+/// What a definition says of a query parameter.
+pub(super) struct Declared {
+    pub name: String,
+    pub minimum: Option<u64>,
+    pub default: Option<u64>,
+    pub maximum: Option<u64>,
+}
+
+impl Request {
+    pub fn learn_from_recording<'a>(
+        &mut self,
+        headers: impl Iterator<Item = (&'a str, &'a str)>,
+        body: &[u8],
+    ) {
+        let links = headers.filter(|(name, _)| name.eq_ignore_ascii_case("link"));
+        let links = links.filter_map(|(_, value)| {
+            Some((HeaderName::from_static("link"), HeaderValue::try_from(value).ok()?))
+        });
+        if let Ok(body) = flumen_codecs::json::validate(body, &Limits::default()) {
+            self.learn(&links.take(16).collect(), body, &[]);
+        }
+    }
+
+    /// Sets what is plain from a response with valid JSON, and suggests in comments what is only likely.
+    pub fn learn(&mut self, headers: &HeaderMap, body: &[u8], query: &[Declared]) {
+        let hint = Hint::find(headers, Some(body));
+        let is_list = match records(body, "$", 2) {
+            Some((path, _)) if path == "$" => true,
+            Some((path, is_plain)) => {
+                let is_plain = is_plain || hint.is_some();
+                let entry = self.response.add("records", Value::literal(&path)).enabled(is_plain);
+                entry.comment(if is_plain { "" } else { "for a row from each element" });
+                is_plain
+            }
+            None if hint.is_none() => return,
+            None => false,
+        };
+        let Some((paginate, doubt)) =
+            hint.map(|hint| hinted(hint, query)).or_else(|| by_parameters(body, query))
+        else {
+            return;
+        };
+        let doubt = doubt.or((!is_list).then_some("set `records` first"));
+        self.response.add("paginate", paginate).enabled(doubt.is_none()).comment(doubt.unwrap_or_default());
+        if doubt.is_some() {
+            self.note(
+                "the results come in pages, and only the first is read until the suggested `paginate` is on",
+            );
+        }
+    }
+}
+
+/// The path of the one list of objects in `value`, and whether all else there only describes it.
+fn records(value: &[u8], path: &str, depth: usize) -> Option<(String, bool)> {
+    if span::kind(value) == Kind::Array {
+        let holds_objects =
+            span::elements(value).next().is_none_or(|first| span::kind(first) == Kind::Object);
+        return (holds_objects || path == "$").then(|| (path.to_owned(), true));
+    }
+    // What has an id is itself the record.
+    if span::kind(value) != Kind::Object || depth == 0 || span::member(value, "id").is_some() {
+        return None;
+    }
+    let (mut lists, mut is_plain) = (Vec::new(), true);
+    for (key, member) in span::members(value) {
+        let name = span::text(key);
+        let is_about = ["errors", "links", "warnings", "meta"].contains(&&*plain(&name));
+        match records(member, &member_path(path, &name), depth - 1).filter(|_| !is_about) {
+            Some(list) => lists.push(list),
+            None => is_plain &= is_about || ABOUT_A_LIST.iter().any(|part| plain(&name).contains(part)),
+        }
+    }
+    let [(path, is_alone)] = <[_; 1]>::try_from(lists).ok()?;
+    Some((path, is_plain && is_alone))
+}
+
+/// A `paginate` table, and what must be checked before it is turned on.
+type Paging = (Table, Option<&'static str>);
+
+fn hinted(hint: Hint, query: &[Declared]) -> Paging {
+    match hint {
+        Hint::Link => (of_type("link"), None),
+        Hint::NextUrl { from } => (of_type("next_url").with("from", Value::literal(&from)), None),
+        Hint::Cursor { from, parameter } => {
+            let declared = find(query, &CURSORS).map(|declared| declared.name.as_str());
+            let table = of_type("cursor").with("from", Value::literal(&from));
+            let doubt = declared.is_none().then_some("check which parameter takes the cursor");
+            (table.with("into", slot(declared.unwrap_or(parameter))), doubt)
+        }
+    }
+}
+
+fn by_parameters(body: &[u8], query: &[Declared]) -> Option<Paging> {
+    if let Some(after) = find(query, &["startingafter"]).filter(|_| span::member(body, "has_more").is_some())
+    {
+        let table = of_type("cursor").with("from", "page.last.id").with("into", slot(&after.name));
+        return Some((table.with("until", "$.has_more = false"), None));
+    }
+    let size = find(query, &SIZES);
+    let (kind, position) = match find(query, &OFFSETS).filter(|_| size.is_some()) {
+        Some(offset) => ("offset", offset),
+        None => ("page", find(query, &PAGES)?),
+    };
+    // A wrong guess would silently lose the first page.
+    let first = position.default.or(position.minimum).or((kind == "offset").then_some(0));
+    let mut table = of_type(kind).with("into", slot(&position.name)).with("first", first.unwrap_or(1));
+    if let Some(size) = size {
+        let count = size.maximum.or(size.default).unwrap_or(PAGE_SIZE).clamp(1, PAGE_SIZE);
+        table = table.with("size", count).with("size_into", slot(&size.name));
+    }
+    Some((table, first.is_none().then_some("check whether pages count from 0 or 1")))
+}
+
+fn find<'a>(query: &'a [Declared], names: &[&str]) -> Option<&'a Declared> {
+    names.iter().find_map(|name| query.iter().find(|declared| plain(&declared.name) == *name))
+}
+
+fn of_type(kind: &str) -> Table {
+    Table::default().with("type", kind)
+}
+
+fn slot(parameter: &str) -> Value {
+    Value::literal(&format!("query.{parameter}"))
+}
