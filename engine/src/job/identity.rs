@@ -9,7 +9,7 @@ use twox_hash::XxHash3_64;
 use super::node::{Node, Value};
 use super::reader::Reader;
 use super::vars::Need;
-use crate::secret::is_secret_name;
+use crate::secret::is_credential_name;
 
 /// Keys that can be mended without making a stopped run's position meaningless.
 #[rustfmt::skip]
@@ -94,7 +94,7 @@ impl Digest<'_> {
             Value::Array(inner) | Value::Table(inner) => {
                 inner.iter().for_each(|inner| self.add_value(inner, key))
             }
-            _ if PARAMETERS.contains(&key) && is_secret_name(&node.name) => {}
+            _ if PARAMETERS.contains(&key) && is_credential_name(&node.name) => {}
             _ => {
                 node.scalar().map(without_login).hash(&mut self.hasher);
                 // A header from the environment is a credential, whatever its name.
@@ -118,7 +118,7 @@ fn value_of<'a>(reader: &Reader, need: &'a Need) -> Option<(&'a str, String)> {
             return None;
         }
         Need::Var(name) => (name, String::from_utf8_lossy(reader.globals.vars.get(name)?).into_owned()),
-        Need::Env(name) if !is_secret_name(name) => (name, reader.globals.env.get(name)?),
+        Need::Env(name) if !is_credential_name(name) => (name, reader.globals.env.get(name)?),
         Need::Env(_) | Need::Run => return None,
     };
     Some((name, without_login(&value)))

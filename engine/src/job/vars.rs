@@ -10,7 +10,7 @@ use super::node::{Node, Value};
 use super::problem::{Problem, closest};
 use super::reader::{Reader, Stage};
 use crate::expr::{Condition, Reference, Root, Template};
-use crate::secret::{self, Secret, is_secret_name};
+use crate::secret::{self, Secret, is_credential_name, is_secret_name};
 
 /// Something outside the job's text that a setting's value depends on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -121,11 +121,14 @@ impl Reader<'_> {
     }
 
     /// Has the credentials that are written in the job, and all that feeds any credential, masked from now on.
-    /// Gives what feeds them.
+    /// Gives what feeds those that are surely credentials.
     pub fn hide_secrets(&self) -> BTreeSet<Need> {
-        let mut feeds = BTreeSet::new();
+        let (mut feeds, mut sure) = (BTreeSet::new(), BTreeSet::new());
         for credential in credentials(self.root) {
             self.add_needs(credential, &mut feeds);
+            if is_credential_name(&credential.name) || !is_secret_name(&credential.name) {
+                self.add_needs(credential, &mut sure);
+            }
             for leaf in credential.leaves() {
                 if let Value::Text(text) | Value::Number(text) = &leaf.value
                     && !text.contains("{{")
@@ -145,7 +148,11 @@ impl Reader<'_> {
                 Need::Run => {}
             }
         }
-        feeds
+        // A capture is not among the variables yet, and is hidden once it has run.
+        let is_capture =
+            |need: &Need| matches!(need, Need::Var(name) if !self.globals.vars.contains_key(name));
+        sure.extend(feeds.into_iter().filter(is_capture));
+        sure
     }
 }
 

@@ -113,6 +113,15 @@ pub fn is_secret_name(name: &str) -> bool {
     named_secret && !harmless
 }
 
+/// Whether a secret name surely names a credential. A `key` or `PROJECT_KEY` is masked to be safe, but may as well
+/// choose which rows a job reads.
+pub fn is_credential_name(name: &str) -> bool {
+    const KINDS: [&str; 6] = ["api", "access", "app", "license", "private", "subscription"];
+    let is_key = |word: &str| word.eq_ignore_ascii_case("key");
+    let is_kind = |word: &str| KINDS.iter().any(|kind| word.eq_ignore_ascii_case(kind));
+    is_secret_name(name) && words(name).any(|word| is_kind(word) || !is_key(word) && is_secret_name(word))
+}
+
 /// The words of a name in snake, kebab or camel case.
 fn words(name: &str) -> impl Iterator<Item = &str> {
     name.split(|c: char| !c.is_ascii_alphanumeric()).flat_map(|part| {

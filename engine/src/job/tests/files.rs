@@ -71,7 +71,7 @@ fn each_setup_has_its_own_state() {
     let text = format!(
         "vars = {{ repo = 'a', workers = 1 }}\noutput = {{ database = '{{{{ env.DB }}}}', table = 't' }}\n{}",
         step(
-            "query = { r = '{{ var.repo }}', key = \"{{ var.k | default('first-key') }}\" }\nconcurrency = '{{ var.workers }}'"
+            "query = { r = '{{ var.repo }}', key = \"{{ var.p | default('ONE') }}\", api_key = \"{{ var.k | default('first-key') }}\" }\nconcurrency = '{{ var.workers }}'"
         )
     );
     let dir = folder(&[("sync.toml", &text)]);
@@ -87,6 +87,7 @@ fn each_setup_has_its_own_state() {
         usual
     );
     assert_ne!(state(&[("repo", "b")], database), usual);
+    assert_ne!(state(&[("p", "TWO")], database), usual);
     assert_ne!(state(&[], "postgres://ann:first-word@db/y"), usual);
 }
 
