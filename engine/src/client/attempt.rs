@@ -198,8 +198,13 @@ impl Inner {
             without_pairs(&request.url, request.private_query.iter().chain(key))?
         };
         let body = request.body.clone();
-        let mut outgoing =
-            net::Request { method: request.method.clone(), url, headers, body, identity: trusted };
+        let mut outgoing = net::Request {
+            method: request.method.clone(),
+            url,
+            headers,
+            body,
+            identity: trusted && call.auth,
+        };
 
         if let Some(auth) = self.auth_for(trusted, call) {
             auth.sign(&mut outgoing, credential)?;

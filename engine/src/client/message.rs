@@ -57,7 +57,7 @@ impl std::fmt::Debug for Request {
 pub struct Call {
     /// The step's timeouts.
     pub timeouts: Timeouts,
-    /// False sends neither the connection's `auth` nor its cookies.
+    /// False sends none of the connection's `auth`, cookies and client certificate.
     pub auth: bool,
     /// The origin of the step's literal `url`: home, when the connection has no `base_url`.
     pub home: Option<Origin>,
