@@ -270,7 +270,8 @@ fn unquoted(value: &Text) -> Text {
 fn header(line: &Text, request: &mut Request) {
     match (line.split_once(":"), line.outline().strip_suffix(';')) {
         // This takes away one of curl's own headers.
-        (Some((_, value)), _) if value.trim().is_empty() => {}
+        (Some((name, value)), _)
+            if value.trim().is_empty() && !name.outline().eq_ignore_ascii_case("content-type") => {}
         (Some((name, value)), _) => request.header(&name.to_string(), &value, true),
         (None, Some(name)) => request.header(name, &Text::default(), true),
         (None, None) => request.note("a --header that is not `Name: value` is left out"),

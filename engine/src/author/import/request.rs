@@ -214,8 +214,8 @@ impl Request {
         if let Some(content_type) = self.content_type.take() {
             let setting = body.as_ref().map(|(setting, _)| *setting);
             match (setting, content_type.outline()) {
-                (Some("json"), "application/json") | (Some("form"), super::body::FORM) | (_, "") => {}
-                (_, media) if media.contains('/') || content_type.lone().is_some() => {
+                (Some("json"), "application/json") | (Some("form"), super::body::FORM) | (None, "") => {}
+                (_, media) if media.is_empty() || media.contains('/') || content_type.lone().is_some() => {
                     step.add("content_type", self.secrets.scrub(&content_type));
                 }
                 _ => self.note("the Content-Type is left out: it is not a media type"),

@@ -17,6 +17,8 @@ const MAX_DEPTH: usize = 8;
 const MAX_VISITS: usize = 200_000;
 /// How much may be copied into the samples of one operation.
 const MAX_SAMPLE_BYTES: usize = 16 << 20;
+/// How many members a sample has of an object that requires none.
+const SHOWN_MEMBERS: usize = 4;
 
 /// Follows references within one document.
 pub(super) struct Schemas<'a> {
@@ -110,10 +112,14 @@ impl<'a> Schemas<'a> {
         open.push(target);
         let sample = match (schema.kind(), schema.get("format").text()) {
             ("object", _) => {
+                // An empty object would show nothing of what to send.
+                let shown =
+                    if schema.get("required").is_null() && open.len() <= 2 { SHOWN_MEMBERS } else { 0 };
+                let properties = schema.properties().into_iter().enumerate();
                 let wanted =
-                    schema.properties().into_iter().filter(|(name, _)| goes_on && schema.requires(name));
+                    properties.filter(|(at, (name, _))| goes_on && (*at < shown || schema.requires(name)));
                 let mut members = Vec::new();
-                for (name, property) in wanted {
+                for (_, (name, property)) in wanted {
                     self.bytes.set(self.bytes.get() + name.len());
                     if !self.schema(property)?.get("readOnly").is_true() {
                         members.push((name.to_owned(), self.sample_within(property, open)?));
@@ -145,6 +151,8 @@ impl<'a> Schemas<'a> {
             || ["url", "uri", "link", "href"].iter().any(|end| lower.ends_with(end))
             || schema.example().is_some_and(|example| example.text().starts_with("http"));
         Ok(match schema.kind() {
+            // A record holds no paging, and can be vast.
+            "object" if schema.properties().contains_key("id") && !name.is_empty() => Node::Null,
             "object" => (schema.properties().into_iter().filter(|_| depth > 0))
                 .map(|(name, property)| Ok((name.to_owned(), self.outline(name, property, depth - 1)?)))
                 .collect::<Result<_, Error>>()?,
