@@ -192,7 +192,9 @@ impl Request {
         let used = used_names(&in_force.join("\n"), "env");
         let env: Vec<_> =
             self.secrets.variables.iter().filter(|name| used.contains(*name)).cloned().collect();
-        draft.comments.extend(Some(brief(&self.title)).filter(|title| !title.is_empty()));
+        draft
+            .comments
+            .extend(Some(brief(self.title.trim_matches([':', '.', ' ']))).filter(|title| !title.is_empty()));
         if !self.is_safe() {
             draft.comments.push(format!("Careful: {} may change data on the server.", self.method));
         }

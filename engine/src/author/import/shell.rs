@@ -18,7 +18,7 @@ pub struct Script {
 
 /// Splits `text` into commands and words: by cmd's rules if it is quoted or continued with `^`, else by bash's.
 pub fn split(text: &str) -> Result<Script, Error> {
-    let text = text.replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n").replace("\\\r", "\\\n");
     let first = |marks: &[&str]| marks.iter().filter_map(|mark| text.find(mark)).min().unwrap_or(usize::MAX);
     let mut words = Words::default();
     if first(&[" ^\"", "^\n", "^ \n"]) < first(&[" '", " $'", "\\\n"]) {

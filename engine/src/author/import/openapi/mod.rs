@@ -57,8 +57,7 @@ pub(super) fn fill(
     let item = schemas.resolve(item)?;
     let operation = item.get(METHODS[listed.place[1]]);
     let api = root.get("info").get("title").text();
-    request.title =
-        format!("{api}: {}. {}", listed.name, listed.summary).trim_matches([':', '.', ' ']).to_owned();
+    request.title = format!("{api}: {}. {}", listed.name, listed.summary);
     if operation.get("deprecated").is_true() {
         request.note("the operation is deprecated");
     }
