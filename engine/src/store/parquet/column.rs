@@ -18,8 +18,9 @@ use parquet::schema::types::ColumnDescPtr;
 use super::schema::{Leaf, Placed};
 use crate::store::Result;
 
-const MAX_DICTIONARY: usize = 1 << 14;
-const MAX_DICTIONARY_BYTES: usize = 1 << 20;
+const MAX_DICTIONARY: usize = 1 << 16;
+const MAX_DICTIONARY_BYTES: usize = 8 << 20;
+const SHORT_VALUE: usize = 16;
 /// Longer text is not recorded as a minimum or maximum.
 const MAX_BOUND: usize = 128;
 /// The most values in one bit-packed run that every reader accepts.
@@ -189,22 +190,26 @@ impl Column {
         })
     }
 
-    /// `None` unless the values repeat enough. That shows early, so little time is lost when they do not.
+    /// `None` unless each value comes twice on average.
     fn dictionary(&self) -> Option<Dictionary> {
         (self.leaf() != Leaf::Boolean).then_some(())?;
+        let count: usize = self.pages.iter().map(|page| page.present).sum();
+        let bytes: usize = self.pages.iter().map(|page| page.values.len()).sum();
+        // Looking a short value up costs about as much as compressing it, so those must repeat from the start.
+        let grace = if bytes < count * SHORT_VALUE { 1024 } else { MAX_DICTIONARY };
         let mut known = HashMap::with_hasher(foldhash::fast::RandomState::default());
-        let (mut values, mut places) = (Vec::new(), Vec::new());
+        let (mut values, mut places) = (Vec::new(), Vec::with_capacity(count));
         for value in self.pages.iter().flat_map(|page| self.split(&page.values)) {
             let len = known.len();
             let place = *known.entry(value).or_insert(len as u16);
             if known.len() > len {
                 values.extend_from_slice(value);
-                let repeats = len < 1024 + places.len() / 2 && len < MAX_DICTIONARY;
+                let repeats = len < (count / 2).min(grace + places.len() / 2).min(MAX_DICTIONARY);
                 (repeats && values.len() < MAX_DICTIONARY_BYTES).then_some(())?;
             }
             places.push(place);
         }
-        (known.len() < places.len() / 2).then_some(Dictionary { values, len: known.len(), places })
+        (count > 0).then_some(Dictionary { values, len: known.len(), places })
     }
 
     fn statistics(&self, plain: &[&[u8]], nulls: usize) -> Statistics {
