@@ -28,7 +28,7 @@ fn every_public_operation_imports_to_a_job_that_loads() {
             let toml =
                 definition.import(definition.pick(Some(&operation.name)).unwrap()).unwrap().draft.to_string();
             let as_check_does = Overrides { lenient: true, ..Overrides::default() };
-            if let Err(error) = Job::load(&sandbox.write("job.toml", &toml), as_check_does) {
+            if let Err(error) = Job::load(sandbox.write("job.toml", &toml), as_check_does) {
                 panic!("{file}, {}:\n{error}\n{toml}", operation.name);
             }
         }
