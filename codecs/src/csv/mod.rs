@@ -10,10 +10,13 @@ use bytes::Bytes;
 
 use crate::lines::{cut_line, flush};
 use crate::text::BOM;
-use crate::{BlockBuilder, Ending, Error, ErrorKind, Frame, Framer, Limits, Place, charset};
+use crate::{BlockBuilder, Ending, Error, ErrorKind, Frame, Framer, Limits, Place, charset, html};
 use columns::Columns;
 use layout::{Detector, Layout};
 use row::{MAX_CELLS, Row};
+
+/// How many bytes tell whether data that starts with `<` is an HTML page.
+const MARKUP_SAMPLE: usize = 512;
 
 /// What is known about CSV data beforehand.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -106,7 +109,7 @@ impl Csv {
         buffer.drain(..buffer.len() - rest.len());
         self.buffer = buffer;
         result?;
-        if self.buffer.len() > self.limit.max(16) { Err(self.too_long()) } else { Ok(()) }
+        if self.buffer.len() > self.limit.max(MARKUP_SAMPLE) { Err(self.too_long()) } else { Ok(()) }
     }
 
     /// Takes from `rest` all that is complete.
@@ -158,6 +161,10 @@ impl Csv {
         };
         if let Some(message) = refusal {
             return Err(Error::new(ErrorKind::Invalid, self.place, message));
+        }
+        if html::looks_like_html(&rest[..rest.len().min(MARKUP_SAMPLE)]) {
+            let message = "this is HTML, not CSV; it may be a login page or an error page";
+            return Err(Error::new(ErrorKind::Invalid, self.place, message).quoting(rest.trim_ascii_start()));
         }
         if rest.starts_with(BOM) {
             self.advance(rest, BOM.len());
@@ -250,9 +257,11 @@ impl Csv {
     }
 }
 
-/// Whether `start` is too short to show a signature or a `sep=` line.
+/// Whether `start` is too short to show a signature, markup or a `sep=` line.
 fn may_be_preamble(start: &[u8]) -> bool {
-    start.len() < BOM.len() + "sep=;\n".len() && !(start.len() >= 4 && start.ends_with(b"\n"))
+    let first = start.strip_prefix(BOM).unwrap_or(start).trim_ascii_start().first();
+    start.len() < MARKUP_SAMPLE && matches!(first, None | Some(b'<'))
+        || start.len() < BOM.len() + "sep=;\n".len() && !(start.len() >= 4 && start.ends_with(b"\n"))
 }
 
 impl Framer for Csv {

@@ -118,6 +118,11 @@ impl<'a> Exchange<'a> {
             if self.must_wait() {
                 Box::pin(self.await_turn()).await?;
             }
+            let renewed = match flow.as_deref_mut() {
+                Some(flow) if self.step.plan.response.stream.follow => Some(self.renew(flow)?),
+                _ => None,
+            };
+            let request = renewed.as_deref().unwrap_or(request);
             let attempted = self.attempt(request, flow.as_deref_mut(), early.take(), &mut broken).await;
             if let Some(pause) = self.step.plan.pause {
                 self.permit.rests_until = Some(later(Instant::now(), pause));
@@ -144,6 +149,10 @@ impl<'a> Exchange<'a> {
                 Decision::RetryAt(at) => {
                     let what = || self.describe(request, answer.as_ref(), fault.as_ref());
                     self.step.tell(Level::Verbose, || format!("{}; retrying", what()));
+                    let at = flow
+                        .as_deref_mut()
+                        .zip(fault.as_ref())
+                        .map_or(at, |(flow, fault)| flow.retry_at(fault, at));
                     Box::pin(self.await_retry(at)).await?;
                     continue;
                 }

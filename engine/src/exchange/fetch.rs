@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -28,6 +29,9 @@ use crate::paging::{self, End, Pager, Style};
 /// How long a feed that had nothing new is left alone, unless its server says.
 const QUIET_FEED: Duration = Duration::from_secs(1);
 
+const MAY_HAVE_PASSED: &str =
+    "the server keeps the cursor's position itself, and may have moved it past a page that never arrived";
+
 /// Where a unit's `fetch` stands. It is stored in checkpoints.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Position {
@@ -35,6 +39,7 @@ pub struct Position {
     pub(super) body: Progress,
     pub(super) previous: Option<Box<Previous>>,
     pub(super) emitted: u64,
+    pub(super) part: Option<Range<usize>>,
 }
 
 /// Why a unit made no further request.
@@ -74,7 +79,7 @@ impl Exchange<'_> {
         let mut may_restart = true;
         loop {
             let mut flow = self.flow_from(position.take());
-            let outcome = self.read_pages(&mut flow).await;
+            let outcome = self.read_parts(&mut flow).await;
             let failure = match outcome {
                 Ok(stop) => {
                     flow.publish(self);
@@ -116,18 +121,39 @@ impl Exchange<'_> {
             return Flow::new(Pager::new(style, max_pages), Seam::default(), None, false);
         };
         self.emitted = position.emitted;
-        Flow::new(
-            Pager::resume(style, max_pages, position.pager),
-            Seam::new(position.body),
-            position.previous,
-            true,
-        )
+        let pager = Pager::resume(style, max_pages, position.pager);
+        let mut flow = Flow::new(pager, Seam::new(position.body), position.previous, true);
+        flow.part = position.part;
+        flow
+    }
+
+    /// Reads the pages for all the unit's rows, in parts if the server finds its batch too large.
+    async fn read_parts(&mut self, flow: &mut Flow) -> Result<Stop, Failure> {
+        let rows = self.unit.rows.rows();
+        loop {
+            let part = flow.part.clone().unwrap_or(0..rows);
+            let next = match self.read_pages(flow).await {
+                Err(failure)
+                    if self.may_halve && failure.status() == Some(413) && flow.seam.records() == 0 =>
+                {
+                    self.step.tell(Level::Verbose, || format!("{} rows are too large; halving", part.len()));
+                    part.start..part.start + part.len().div_ceil(2)
+                }
+                Ok(stop) if stop != Stop::Limit && part.end < rows => {
+                    part.end..rows.min(part.end + part.len())
+                }
+                outcome => return outcome,
+            };
+            let staged = std::mem::take(&mut flow.staged);
+            *flow = self.flow_from(None);
+            (flow.staged, flow.part) = (staged, Some(next));
+            flow.publish(self);
+        }
     }
 
     async fn read_pages(&mut self, flow: &mut Flow) -> Result<Stop, Failure> {
         if flow.server_advances() {
-            let why = "the server keeps the cursor's position itself, so a page may have been passed since";
-            return Err(Failure::new(Severity::Stale, why));
+            return Err(Failure::new(Severity::Stale, MAY_HAVE_PASSED));
         }
         loop {
             self.pages = flow.pager.position().pages();
@@ -137,21 +163,25 @@ impl Exchange<'_> {
             if !flow.pager.may_read(self.pages + 1) {
                 return Err(Failure::fatal(paging::Error::MaxPages(self.pages).to_string()));
             }
-            let request = self.page_request(flow, flow.pager.target()).map_err(|fault| self.refuse(fault))?;
-            let request = flow.request.insert(Arc::new(request)).clone();
+            let request = self.render_target(flow)?;
             let early = flow.ahead.pop_front().filter(|(target, _)| target == flow.pager.target());
             if early.is_none() {
                 flow.ahead.clear();
             }
             self.request_counted_pages(flow);
-            let before = flow.seam.records();
+            let (before, is_resumed) = (flow.seam.records(), flow.is_unproven);
+            let is_batch = flow.part.as_ref().map_or_else(|| self.unit.rows.rows(), Range::len) > 1;
+            self.may_halve = is_batch && self.pages == 0 && !self.step.plan.response.stream.follow;
             let (answer, page) = self.read_page(&request, flow, early.map(|(_, early)| early)).await?;
             if self.is_full() {
+                flow.pager
+                    .check(&page)
+                    .map_err(|error| Failure::fatal(format!("{}: {error}", answer.url)))?;
                 // A listing that ends at its limit is complete, but nothing says so without another request.
                 return Ok(Stop::Limit);
             }
             if !self.step.plan.response.stream.follow {
-                match self.turn_page(flow, &answer, page)? {
+                match self.turn_page(flow, &answer, page, is_resumed)? {
                     Some(stop) => return Ok(stop),
                     None => continue,
                 }
@@ -202,10 +232,14 @@ impl Exchange<'_> {
         flow: &mut Flow,
         answer: &Answer,
         mut page: paging::Page,
+        is_resumed: bool,
     ) -> Result<Option<Stop>, Failure> {
         let (step, http) = (self.step, answer.http());
         let scope = self.scope_of(answer, &http);
         let failed = |why: &dyn fmt::Display| Failure::fatal(format!("{}: {why}", answer.url));
+        if self.pages == 0 {
+            self.check_count(answer).map_err(|why| failed(&why))?;
+        }
         let until = step.paging().and_then(|paging| paging.until.as_ref());
         page.until = until.is_some_and(|until| until.holds(&scope));
         if !page.until {
@@ -230,8 +264,13 @@ impl Exchange<'_> {
         });
         flow.pager.check(&page).map_err(|error| failed(&error))?;
         let end = flow.pager.advance(page);
-        if let (Ok(Some(End::NoNext | End::EmptyPage)), 0, None) = (&end, self.pages, until) {
-            self.check_for_next_page(answer).map_err(|why| failed(&why))?;
+        if let (Ok(Some(End::NoNext | End::EmptyPage)), 0) = (&end, self.pages) {
+            self.check_for_next_page(answer, &scope).map_err(|why| failed(&why))?;
+        }
+        let has_lost_answer = std::mem::take(&mut flow.has_lost_answer);
+        if flow.server_advances() && (has_lost_answer || is_resumed) {
+            let severity = if is_resumed { Severity::Stale } else { Severity::Spoiled };
+            return Err(failed(&MAY_HAVE_PASSED).with_severity(severity));
         }
         match end {
             Ok(Some(end)) => {
@@ -259,7 +298,7 @@ impl Exchange<'_> {
         self.step.plan.response.format == Some(Format::Sse) || flow.has_events
     }
 
-    /// Lets a feed's last rows leave, moves its bookmarks for the next request, and waits.
+    /// Lets a feed's last rows leave, and waits.
     async fn await_reconnect(
         &mut self,
         flow: &mut Flow,
@@ -273,6 +312,18 @@ impl Exchange<'_> {
             flow.previous = self.remember(answer);
         }
         flow.publish(self);
+        let delay = self.step.plan.retry.delay;
+        let wait = match flow.reconnect_after {
+            Some(asked) if had_news => asked,
+            Some(asked) => asked.max(delay),
+            None if had_news => delay,
+            None => delay.max(QUIET_FEED),
+        };
+        self.wait("reconnect", later(Instant::now(), wait)).await
+    }
+
+    /// A feed's request, rendered with its bookmarks moved past the rows that have left.
+    pub(super) fn renew(&mut self, flow: &mut Flow) -> Result<Arc<Request>, Failure> {
         let plans = &self.step.plan.response.bookmarks;
         for Mark { bookmark, value, .. } in flow.marks.drain(..) {
             if let (Some(plan), Some(value), Some(seen)) = (plans.get(bookmark), value, &mut self.bookmarks) {
@@ -283,9 +334,12 @@ impl Exchange<'_> {
                 }
             }
         }
-        let delay = self.step.plan.retry.delay;
-        let wait = flow.reconnect_after.unwrap_or(if had_news { delay } else { delay.max(QUIET_FEED) });
-        self.wait("reconnect", later(Instant::now(), wait)).await
+        self.render_target(flow)
+    }
+
+    fn render_target(&self, flow: &mut Flow) -> Result<Arc<Request>, Failure> {
+        let request = self.page_request(flow, flow.pager.target()).map_err(|fault| self.refuse(fault))?;
+        Ok(flow.request.insert(Arc::new(request)).clone())
     }
 
     /// Adds `news` to `marks`, of which only the one that counts is kept for each bookmark.

@@ -2,16 +2,18 @@
 
 use std::collections::VecDeque;
 use std::hash::Hasher;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use flumen_codecs::json::span;
 use flumen_codecs::{Block, BlockBuilder, Frame, Place, Records};
+use tokio::time::Instant;
 use twox_hash::XxHash3_64;
 
 use super::answer::Answer;
 use super::attempt::Early;
-use super::call::{Decision, Exchange, Halt};
+use super::call::{Decision, Exchange, Halt, later};
 use super::fault::{EXCERPT, Failure, Fault, Severity};
 use super::fetch::Position;
 use super::format::Start;
@@ -22,8 +24,10 @@ use super::reading::Reading;
 use super::seam::{self, Changed, Seam, Traits};
 use super::shape::{record_scope, text_record};
 use super::unit::{Mark, Outbox};
+use crate::client::retry::MAX_SERVER_WAIT;
 use crate::client::{Level, Request};
 use crate::expr::{Http, Scope};
+use crate::net::Delivery;
 use crate::paging::{self, Pager, Target};
 use crate::secret;
 
@@ -46,6 +50,10 @@ pub(super) struct Flow {
     pub is_unproven: bool,
     /// Whether a response has been an event stream.
     pub has_events: bool,
+    /// Whether the server may have sent the page at hand to a request whose answer was lost.
+    pub has_lost_answer: bool,
+    /// The rows of the batch that are asked for now, once the server has refused it whole.
+    pub part: Option<Range<usize>>,
     /// What the page at hand has held so far.
     page: paging::Page,
     fingerprint: Option<XxHash3_64>,
@@ -64,6 +72,8 @@ impl Flow {
             reconnect_after: None,
             is_unproven,
             has_events: false,
+            has_lost_answer: false,
+            part: None,
             page: paging::Page::default(),
             fingerprint: None,
         }
@@ -71,6 +81,16 @@ impl Flow {
 
     pub fn server_advances(&self) -> bool {
         self.pager.position().server_advances()
+    }
+
+    /// Notes that the page is asked for again after `fault`, and says when: `at`, or as late as its feed asks.
+    pub fn retry_at(&mut self, fault: &Fault, at: Instant) -> Instant {
+        let is_lost = match fault {
+            Fault::Unanswered(error) => error.delivery() != Delivery::Unsent,
+            fault => matches!(fault, Fault::Broken(_)),
+        };
+        self.has_lost_answer |= is_lost;
+        self.reconnect_after.filter(|_| is_lost).map_or(at, |wait| at.max(later(Instant::now(), wait)))
     }
 
     /// Takes the head of a response that has records. With a `place`, it is the range that starts there.
@@ -171,6 +191,7 @@ impl Flow {
             body: self.seam.progress(),
             previous: self.previous.clone(),
             emitted: exchange.emitted,
+            part: self.part.clone(),
         };
         if exchange.step.plan.response.stream.follow {
             exchange.fold_marks(&mut self.marks, &self.staged.marks);
@@ -212,7 +233,9 @@ impl Flow {
                         self.judge_record(exchange, answer, record, Some(Fault::of_content(&error, false)))?;
                     }
                 }
-                Frame::Retry(millis) => self.reconnect_after = Some(Duration::from_millis(millis)),
+                Frame::Retry(millis) => {
+                    self.reconnect_after = Some(Duration::from_millis(millis).min(MAX_SERVER_WAIT))
+                }
                 Frame::LastEventId(id) => self.seam.set_event_id(id),
                 Frame::UnfinishedEvent => exchange.step.tell(Level::Warning, || {
                     format!("{} ended in the middle of an event, which is dropped", answer.url)
@@ -269,9 +292,8 @@ impl Flow {
         let scope = exchange.scope_of(answer, &http);
         let rows = exchange.shape(records, &scope).map_err(|error| exchange.refuse(error.into()))?;
         exchange.mark_records(records, &scope, &mut self.staged.marks);
-        if let Some(last) = records.block.last().filter(|_| exchange.step.plan.response.stream.follow) {
-            let scope = record_scope(&scope, records, records.block.rows() - 1, last);
-            exchange.mark_response(&scope, &mut self.staged.marks);
+        if exchange.step.plan.response.stream.follow {
+            exchange.mark_latest(records, &scope, &mut self.staged.marks);
         }
         exchange.emitted += rows.rows() as u64;
         self.staged.effect.rows.push(rows);

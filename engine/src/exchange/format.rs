@@ -87,6 +87,10 @@ impl<'a> Label<'a> {
         }
     }
 
+    pub fn is_event_stream(&self) -> bool {
+        ends_with(self.essence, "event-stream")
+    }
+
     fn is_html(&self) -> bool {
         is_any(self.essence, &["text/html", "application/xhtml+xml"])
     }
@@ -97,12 +101,15 @@ impl Step {
     pub(super) fn auto_format(&self, label: &Label<'_>) -> Format {
         match label.format() {
             _ if matches!(self.plan.response.records, Some(RecordsPath::Xml(_))) => Format::Xml,
+            _ if self.needs.only_events => Format::Sse,
+            // An error page in XML then fails as what it is, and does not become a row.
+            Some(Format::Xml) if self.needs.members => Format::Json,
             Some(format) => format,
             // A login page then fails as what it is, and JSON with a careless type works.
             None if self.needs.json || self.paging().is_some() => Format::Json,
             None if label.is_html() || label.essence.is_empty() => Format::Json,
             None if label.essence.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("text/")) => {
-                Format::Text
+                if self.plan.response.stream.follow { Format::Lines } else { Format::Text }
             }
             None => Format::Binary,
         }
@@ -147,7 +154,12 @@ impl Step {
                 return Box::new(Splitter::new(keys.to_vec(), limits));
             }
             if let Some((keys, rest)) = path.and_then(|path| path.streamable()) {
-                return Box::new(Selecting { splitter: Splitter::new(keys, limits), rest });
+                return Box::new(Selecting {
+                    splitter: Splitter::new(keys, limits),
+                    rest,
+                    has_matched: false,
+                    absence: None,
+                });
             }
         }
         Box::new(Document { path: path.cloned(), limits, body: Gathered::default(), whole: None })
@@ -225,6 +237,16 @@ pub(super) fn select_records(
     Ok(())
 }
 
+/// The error for a path like `$.edges[*].node` that has found nothing, although `document` has such elements.
+fn absent_in_elements(path: &Path, document: &[u8]) -> Option<Error> {
+    let keys = path.keys_in_elements()?;
+    let list =
+        span::get(document, path.leading_keys()).filter(|list| span::kind(list) == span::Kind::Array)?;
+    let first = span::describe_missing(span::elements(list).next()?, &keys);
+    let message = format!("no element of the list has what `records` names; in the first, {first}");
+    Some(Error::new(ErrorKind::NoMatch, Place::default(), message))
+}
+
 /// The error for a body that must be held whole and cannot be.
 pub(super) fn too_large(limits: &Limits) -> Error {
     let message = format!(
@@ -263,8 +285,9 @@ impl Framer for Document {
         select_records(self.path.as_ref(), document, &mut records)?;
         if !records.is_empty() {
             out.push(Frame::Records(Records { block: records.finish(), ..Records::default() }));
+            return Ok(());
         }
-        Ok(())
+        self.path.as_ref().and_then(|path| absent_in_elements(path, document)).map_or(Ok(()), Err)
     }
 
     fn envelope(&self) -> Option<Bytes> {
@@ -276,10 +299,13 @@ impl Framer for Document {
 struct Selecting {
     splitter: Splitter,
     rest: Path,
+    has_matched: bool,
+    /// What to say if no later slice has a match either.
+    absence: Option<Error>,
 }
 
 impl Selecting {
-    fn select(&self, frames: &mut [Frame]) -> Result<(), Error> {
+    fn select(&mut self, frames: &mut [Frame]) -> Result<(), Error> {
         let is_array = self.splitter.found_array();
         if is_array && self.rest.is_wildcard() {
             return Ok(());
@@ -294,6 +320,10 @@ impl Selecting {
             slice.extend(is_array.then_some(b']'));
             let mut selected = BlockBuilder::with_capacity(slice.len());
             select_records(Some(&self.rest), &slice, &mut selected)?;
+            self.has_matched |= !selected.is_empty();
+            if !self.has_matched && self.absence.is_none() {
+                self.absence = absent_in_elements(&self.rest, &slice);
+            }
             records.block = selected.finish();
         }
         Ok(())
@@ -310,7 +340,8 @@ impl Framer for Selecting {
     fn finish(&mut self, ending: Ending, out: &mut Vec<Frame>) -> Result<(), Error> {
         let before = out.len();
         let finished = self.splitter.finish(ending, out);
-        self.select(&mut out[before..]).and(finished)
+        self.select(&mut out[before..]).and(finished)?;
+        self.absence.take().filter(|_| !self.has_matched).map_or(Ok(()), Err)
     }
 
     fn envelope(&self) -> Option<Bytes> {

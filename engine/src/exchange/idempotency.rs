@@ -16,7 +16,7 @@ pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempote
 
 /// A hash of what `request` asks for. Headers and secret parameters are left out, since a new credential must
 /// not make it another request.
-fn hash_of(request: &Request) -> u128 {
+pub(super) fn hash_of(request: &Request) -> u128 {
     let line = format!("{} {}", request.method, request.url.expose());
     XxHash3_128::oneshot(line.as_bytes()) ^ XxHash3_128::oneshot(&request.body).rotate_left(1)
 }

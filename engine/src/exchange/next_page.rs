@@ -1,15 +1,18 @@
 //! The request for a page: finding the next, rendering it, and sending it ahead of its turn.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::answer::Answer;
 use super::attempt::Early;
 use super::call::Exchange;
 use super::fault::Fault;
 use super::flow::Flow;
 use super::plan::{FaultKind, Format, Paging, PagingKind};
-use crate::client::Request;
-use crate::expr::{self, Http, Page, Scope, Subject};
+use super::request::with_parameters;
+use crate::client::{Level, Request};
+use crate::expr::{self, Http, Page, Root, Scope, Subject};
 use crate::net::Url;
-use crate::paging::{self, Hint, Target};
+use crate::paging::{self, Hint, Target, Unit};
 use flumen_codecs::json::span;
 use flumen_codecs::link;
 use http::header::{LINK, SET_COOKIE};
@@ -33,9 +36,9 @@ impl Exchange<'_> {
         let value_of = |from: &expr::Reference| {
             let value = from.value(scope)?;
             // A path that can match many gives an array.
-            let is_many = from.path().is_some_and(|path| !path.is_singular());
+            let is_many = from.matches_many() && span::kind(&value) == span::Kind::Array;
             let value = if is_many { span::elements(&value).last()? } else { &value };
-            (!matches!(value, b"null" | b"\"\"")).then(|| value.to_vec())
+            (!matches!(value, b"null" | b"false" | b"\"\"")).then(|| value.to_vec())
         };
         let link = match self.step.paging().map(|paging| &paging.kind) {
             Some(PagingKind::Link { rel }) => {
@@ -45,10 +48,10 @@ impl Exchange<'_> {
                 Some(value) if span::kind(&value) == span::Kind::String => {
                     Some(span::text(&value).into_owned())
                 }
-                Some(value) if value != b"false" => {
+                Some(value) => {
                     return Err(format!("`paginate.from` is {}, not a URL", span::kind(&value).noun()));
                 }
-                _ => None,
+                None => None,
             },
             Some(PagingKind::Cursor { from, .. }) => {
                 return Ok(
@@ -60,7 +63,8 @@ impl Exchange<'_> {
         let Some(link) = link else { return Ok(None) };
         let next =
             answer.url.join(&link).map_err(|error| format!("the next page's URL cannot be used: {error}"))?;
-        if answer.url.origin().is_https() && !next.origin().is_https() {
+        let is_used = self.step.paging().is_some_and(|paging| !paging.replaces_url);
+        if is_used && answer.url.origin().is_https() && !next.origin().is_https() {
             return Err(format!(
                 "the next page is at {next}, and https never steps down to http; page by `cursor`, `offset` or \
                  `page` instead"
@@ -70,13 +74,57 @@ impl Exchange<'_> {
     }
 
     /// Fails if the only page that was read plainly has a next one.
-    pub(super) fn check_for_next_page(&self, answer: &Answer) -> Result<(), String> {
+    pub(super) fn check_for_next_page(&self, answer: &Answer, scope: &Scope<'_>) -> Result<(), String> {
+        let step = self.step;
+        if matches!(step.plan.paging, Paging::Off) || step.plan.limit.is_some() {
+            return Ok(());
+        }
         let body = answer.document.as_deref().filter(|_| answer.format == Some(Format::Json));
-        let is_on_purpose = matches!(self.step.plan.paging, Paging::Off) || self.step.plan.limit.is_some();
-        match Hint::find(&answer.headers, body).filter(|_| !is_on_purpose) {
-            Some(hint) => Err(format!(
+        if let Some(hint) = Hint::find(&answer.headers, body) {
+            return Err(format!(
                 "the response shows a next page, which this step would miss; to read all pages, give the step \
                  `paginate = {hint}`, or to read only the first, `paginate = false`"
+            ));
+        }
+        let keys = step.json_records().map_or(&[][..], |path| path.leading_keys());
+        let promise = body.and_then(|body| paging::promise_of_more(body, keys));
+        match (step.paging().map(|paging| &paging.kind), promise) {
+            (Some(PagingKind::Cursor { from, .. }), _)
+                if from.root() == Root::Page && answer.last.is_some() && from.value(scope).is_none() =>
+            {
+                Err(format!(
+                    "the page's last record has no `{from}`, so there is no next page; check `paginate.from`"
+                ))
+            }
+            (Some(_), Some(name)) => Err(format!(
+                "`{name}` is true, but `paginate` finds no next page; check its `type` and `from` against the response"
+            )),
+            (None, Some(name)) if !step.has_told_of_more.swap(true, Relaxed) => {
+                step.tell(Level::Warning, || {
+                    format!(
+                        "`{name}` is true, but only one page is read; set `paginate`, or `paginate = false`"
+                    )
+                });
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if paging counts records, and the envelope of the first page was taken for its one record.
+    pub(super) fn check_count(&self, answer: &Answer) -> Result<(), String> {
+        let plan = &self.step.plan;
+        let counts = self.step.paging().is_some_and(|paging| match paging.kind {
+            PagingKind::Counted { unit: Unit::Records, .. } => true,
+            PagingKind::Counted { .. } => paging.until.is_none() && plan.rules.is_empty(),
+            _ => false,
+        });
+        let is_json = answer.format == Some(Format::Json) && plan.response.records.is_none();
+        match answer.document.as_deref().filter(|body| counts && is_json && paging::holds_list(body)) {
+            Some(body) => Err(format!(
+                "paging counts records, but the response is one object; set `records` to its list (the keys at \
+                 `$` are: {})",
+                span::list_keys(body)
             )),
             None => Ok(()),
         }
@@ -132,12 +180,14 @@ impl Exchange<'_> {
         }
         let mut request = match step.plan.batch {
             Some(_) => {
-                super::send::render_batch(plan, &self.unit.rows, &scope).map_err(|(_, error)| error)?
+                let part = flow.part.as_ref().map(|part| self.unit.rows.slice(part.clone()));
+                let rows = part.as_ref().unwrap_or(&self.unit.rows);
+                super::send::render_batch(plan, rows, &scope).map_err(|(_, error)| error)?
             }
             None => plan.render(&scope)?,
         };
         match (target, step.paging().map(|paging| &paging.kind)) {
-            (Target::Url(url), _) => {
+            (Target::Url(url), _) if step.paging().is_some_and(|paging| !paging.replaces_url) => {
                 let url = Url::parse(url)
                     .map_err(|error| Fault::Content(FaultKind::Template, error.to_string()))?;
                 if !request.body.is_empty()
@@ -150,7 +200,10 @@ impl Exchange<'_> {
                     );
                     return Err(Fault::Content(FaultKind::Template, why));
                 }
-                request.url = url;
+                request.url = match step.paging().filter(|paging| !paging.next_query.is_empty()) {
+                    Some(paging) => with_parameters(&url, &paging.next_query, &request.url)?,
+                    None => url,
+                };
             }
             (Target::Cursor(cursor), Some(PagingKind::Cursor { into: Some(into), .. })) => {
                 into.put(&mut request, cursor.as_bytes())?;
@@ -163,9 +216,11 @@ impl Exchange<'_> {
             }
             _ => {}
         }
-        let is_first = self.pages == 0 && target == flow.pager.target();
+        let is_first = self.pages == 0 && target == flow.pager.target() && flow.part.is_none();
         let part = match step.plan.idempotency_key {
-            Some(_) if !is_first => format!("-{:x}", paging::digest(format!("{target:?}").as_bytes())),
+            Some(_) if !is_first => {
+                format!("-{:x}", paging::digest(format!("{target:?}{:?}", flow.part).as_bytes()))
+            }
             _ => String::new(),
         };
         self.add_key(&mut request, &scope, &part)?;

@@ -251,6 +251,10 @@ pub struct PagingPlan {
     pub max_pages: Option<u64>,
     /// The request from page two on: the first, with `next` laid over it.
     pub next: Option<RequestPlan>,
+    /// Whether `next` has a `url`, which then stands in place of the server's next URL.
+    pub replaces_url: bool,
+    /// The names in `next.query`, which are also set on the server's next URL.
+    pub next_query: Vec<String>,
 }
 
 /// `paginate.type`.

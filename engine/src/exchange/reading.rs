@@ -9,13 +9,13 @@ use tokio::time::Instant;
 use super::answer::Answer;
 use super::attempt::Arrival;
 use super::body::{Body, Wire};
-use super::fault::{Failure, Fault};
+use super::fault::{EXCERPT, Failure, Fault};
 use super::format::{Gathered, Label, Start, too_large};
 use super::plan::Format;
 use super::save::Saver;
 use super::seam;
 use super::step::Step;
-use crate::expr;
+use crate::{expr, secret};
 
 /// How much is kept of a body that only a message may quote.
 const QUOTED_BYTES: usize = 64 << 10;
@@ -35,6 +35,8 @@ pub(super) struct Reading {
     raw: Gathered,
     /// The most bytes that `raw` keeps.
     keeps: usize,
+    /// Whether the body was taken for an event stream against its type, and has yet to show an event.
+    doubts_events: bool,
     sent_at: Instant,
 }
 
@@ -91,6 +93,7 @@ impl Reading {
             target: Target::Nothing,
             raw: Gathered::default(),
             keeps: if is_read { step.context.limits.body } else { QUOTED_BYTES },
+            doubts_events: false,
             sent_at: response.sent_at,
         }
     }
@@ -120,6 +123,7 @@ impl Reading {
         }
         self.answer.is_xml =
             format.or_else(|| label.format().filter(|_| step.needs.subject)) == Some(Format::Xml);
+        self.doubts_events = format == Some(Format::Sse) && !label.is_event_stream();
         self.answer.format = format;
     }
 
@@ -130,6 +134,8 @@ impl Reading {
         self.target = Target::Framer(step.framer(format, start));
         self.keeps = if step.needs.body && format != Format::Json {
             step.context.limits.body
+        } else if self.doubts_events {
+            EXCERPT
         } else if format.is_lines()
             || !step.needs.body && step.plan.rules.is_empty() && step.plan.response.poll.is_none()
         {
@@ -141,8 +147,16 @@ impl Reading {
     }
 
     /// Sends the body to a file.
-    pub fn save(&mut self, saver: Saver) {
-        (self.target, self.keeps) = (Target::File(Box::new(saver)), 0);
+    pub fn save(&mut self, step: &Step, saver: Saver) {
+        self.target = Target::File(Box::new(saver));
+        self.answer.is_xml = Label::of(&self.answer.headers, &self.answer.url).format() == Some(Format::Xml);
+        let is_needed = step.paging().is_some() || step.plan.response.poll.is_some();
+        self.keeps = match (step.needs.body, step.needs.subject) {
+            (false, false) => 0,
+            // For a rule to look at, should the body be an error and not the file.
+            (false, true) if !is_needed => step.share_of_memory(),
+            _ => step.context.limits.body,
+        };
     }
 
     /// Whether the body goes to a framer, so that records pile up until they are released.
@@ -180,6 +194,7 @@ impl Reading {
                 if let Err(error) = framer.push(chunk, &mut self.answer.frames) {
                     self.spoil(Fault::of_content(&error, false));
                 }
+                self.doubts_events &= self.answer.frames.is_empty();
             }
         }
         Ok(())
@@ -196,6 +211,13 @@ impl Reading {
             }
             Target::Framer(mut framer) if !self.answer.is_empty => {
                 match framer.finish(ending, &mut self.answer.frames) {
+                    Ok(()) if self.doubts_events => {
+                        let start = secret::excerpt(&self.raw.take(), EXCERPT);
+                        self.spoil(Fault::parse(format!(
+                            "the response is not an event stream, by its Content-Type or its content; check `url` \
+                             and `format`, or ask for one with `accept = \"text/event-stream\"`: {start}"
+                        )));
+                    }
                     Ok(()) => self.answer.document = framer.envelope(),
                     Err(error) => self.spoil(Fault::of_content(&error, ending == Ending::Closed)),
                 }

@@ -10,6 +10,7 @@ use super::call::{Exchange, Halt};
 use super::fault::{Failure, Fault};
 use super::flow::Flow;
 use super::format::{Label, Start, too_large};
+use super::idempotency::hash_of;
 use super::plan::Mode;
 use super::reading::Reading;
 use super::reply::first_invalid;
@@ -64,7 +65,7 @@ impl Exchange<'_> {
                 Some((validator, start)) if seam::is_range(status, headers, &validator, start) => {
                     let place = stored.map(|(_, place)| place);
                     let Some(mut reading) = broken.take() else {
-                        break self.open(arrival, &mut flow, place)?;
+                        break self.open(request, arrival, &mut flow, place)?;
                     };
                     reading.body.continue_with(arrival.into_wire());
                     break *reading;
@@ -77,7 +78,7 @@ impl Exchange<'_> {
                 }
                 _ => {
                     broken.take_if(|_| status.is_success());
-                    break self.open(arrival, &mut flow, None)?;
+                    break self.open(request, arrival, &mut flow, None)?;
                 }
             }
         };
@@ -116,6 +117,7 @@ impl Exchange<'_> {
     /// Decides where a body's bytes go. With a `place`, the response is the range that starts there.
     fn open(
         &mut self,
+        request: &Request,
         arrival: Arrival,
         flow: &mut Option<&mut Flow>,
         place: Option<Place>,
@@ -134,7 +136,11 @@ impl Exchange<'_> {
             let http = reading.answer.http();
             let name = save.path.string(&self.scope_of(&reading.answer, &http), Escape::FileName);
             let name = name.map_err(|error| self.refuse(error.into()))?;
-            reading.save(Saver::create(&save.base, name, self.unit.number).map_err(Failure::fatal)?);
+            step.saved_names
+                .lock()
+                .claim(&name, hash_of(request) as u64 ^ self.pages)
+                .map_err(Failure::fatal)?;
+            reading.save(step, Saver::create(&save.base, name, self.unit.number).map_err(Failure::fatal)?);
         } else {
             reading.choose_format(step, true);
         }

@@ -1,11 +1,20 @@
 //! `save`: a body streamed to a file, which gets its name only when it is whole.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use flumen_codecs::json::span;
 use flumen_codecs::{Block, BlockBuilder};
+use twox_hash::XxHash3_64;
+
+/// How many names of one step are remembered.
+const MOST_NAMES: usize = 1 << 18;
+
+/// For each name that a step has saved under, the request whose response it holds, both as hashes.
+#[derive(Debug, Default)]
+pub(super) struct Names(HashMap<u64, u64>);
 
 pub(super) struct Saver {
     file: File,
@@ -18,6 +27,23 @@ pub(super) struct Saver {
 
 /// Removes an unfinished file.
 struct Partial(PathBuf);
+
+impl Names {
+    /// Fails if the response to another `request` has that name.
+    pub fn claim(&mut self, name: &str, request: u64) -> Result<(), String> {
+        let key = XxHash3_64::oneshot(name.as_bytes());
+        if self.0.get(&key).is_some_and(|&owner| owner != request) {
+            return Err(format!(
+                "two different responses would be saved as {name}; make `save` differ, as with `{{{{ row.id }}}}` \
+                 or `{{{{ page.number }}}}`"
+            ));
+        }
+        if self.0.len() < MOST_NAMES {
+            self.0.insert(key, request);
+        }
+        Ok(())
+    }
+}
 
 impl Saver {
     /// `unit` keeps apart two rows that save under one name at the same time.

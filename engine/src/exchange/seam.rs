@@ -4,6 +4,7 @@
 //! records that already left are skipped, once a validator or their hash proves them the same. A *feed* goes on
 //! by itself, after `Last-Event-ID` or a request rendered anew, and is checked for repeats at its start.
 
+use std::collections::VecDeque;
 use std::hash::Hasher;
 use std::time::Duration;
 
@@ -20,6 +21,9 @@ const HEAD: usize = 16;
 
 /// How many records after a feed's last ID are remembered, since the server may send them again.
 const TAIL: usize = 256;
+
+/// How many of a feed's latest records are remembered during a run, for a server that goes back a little.
+const RECENT: usize = 4096;
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
@@ -42,6 +46,8 @@ struct Feed {
     event_id: String,
     /// The hashes of the first records.
     head: Vec<u64>,
+    /// The hashes of their IDs.
+    head_ids: Vec<u64>,
     /// The hashes of the last record that had an ID of its own and of those after it, or of the last record.
     tail: Vec<u64>,
 }
@@ -54,6 +60,9 @@ pub(super) struct Seam {
     hasher: Option<XxHash3_64>,
     catching_up: CatchUp,
     can_range: bool,
+    is_followed: bool,
+    /// The hashes of a feed's latest records.
+    recent: VecDeque<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -68,6 +77,8 @@ enum CatchUp {
     Head { matched: usize, hash: u64 },
     /// A feed is repeating its tail, and this one comes next.
     Tail { next: usize },
+    /// A feed is repeating its recent records, and this one comes next.
+    Recent { next: usize },
 }
 
 /// The body is not the one whose records already left.
@@ -123,6 +134,7 @@ impl Seam {
     pub fn continuing(&self, request: &Request) -> Option<Request> {
         let id = HeaderValue::from_bytes(self.event_id()?.as_bytes()).ok()?;
         let mut request = request.clone();
+        request.private_headers.remove(LAST_EVENT_ID);
         request.headers.insert(LAST_EVENT_ID, id);
         Some(request)
     }
@@ -135,7 +147,7 @@ impl Seam {
 
     /// Takes a response that is no range. Says whether it starts over, rather than goes on.
     pub fn begin(&mut self, headers: &HeaderMap, traits: Traits, is_followed: bool) -> Result<bool, Changed> {
-        self.progress = self.progress();
+        (self.progress, self.is_followed) = (self.progress(), is_followed);
         let validator = validator(headers).filter(|_| !traits.is_feed);
         let goes_on = is_followed || self.event_id().is_some();
         let progress = &mut self.progress;
@@ -167,12 +179,21 @@ impl Seam {
             return Ok(());
         }
         if self.progress.feed.is_some() {
+            if self.catching_up == CatchUp::Unknown {
+                self.catching_up =
+                    self.repeats_from(records).map_or(CatchUp::Unknown, |next| CatchUp::Recent { next });
+            }
             let mut known = 0;
             for (index, (hash, record)) in hashes(records).zip(&records.block).enumerate() {
                 // An event that had no ID the first time now inherits the one that the stream went on from.
-                let inherits = event_of(records, index)
-                    .is_some_and(|event| self.event_id() == str::from_utf8(&event.id).ok());
+                let id = id_of(records, index);
+                let inherits = self.event_id().is_some_and(|last| last.as_bytes() == id);
+                let starts_over = self.has_first_id(id, inherits);
                 if !self.is_known(hash, inherits.then(|| hash_of(b"", record)))? {
+                    // An endless feed may count from the start again, but one response has each ID once.
+                    if starts_over && !self.is_followed {
+                        return Err(Changed);
+                    }
                     break;
                 }
                 known += 1;
@@ -199,7 +220,12 @@ impl Seam {
             progress.digest = progress.digest.map(|digest| chain(digest, hash));
             if feed.head.len() < HEAD {
                 feed.head.push(hash);
+                feed.head_ids.push(XxHash3_64::oneshot(id_of(records, index)));
             }
+            if self.recent.len() == RECENT {
+                self.recent.pop_front();
+            }
+            self.recent.push_back(hash);
             let id = event_of(records, index).map_or(feed.event_id.as_bytes(), |event| &event.id);
             if id != feed.event_id.as_bytes() {
                 feed.event_id = String::from_utf8_lossy(id).into_owned();
@@ -218,6 +244,31 @@ impl Seam {
         if matches!(self.catching_up, CatchUp::Replay { .. }) { Err(Changed) } else { Ok(()) }
     }
 
+    /// Where among the recent records a feed has gone back to, if `records` are its first since a reconnect.
+    fn repeats_from(&self, records: &Records) -> Option<usize> {
+        let first = hashes(records).next()?;
+        if self.progress.feed.as_ref()?.head.first() == Some(&first) {
+            return None;
+        }
+        let at = self.recent.iter().rposition(|&known| known == first)?;
+        // With no ID of its own a record may be new and look the same, so all that followed it must follow again.
+        let id = id_of(records, 0);
+        let has_own_id = !id.is_empty() && self.event_id().is_some_and(|last| last.as_bytes() != id);
+        let followers = self.recent.range(at..).copied();
+        (has_own_id || hashes(records).take(followers.len()).eq(followers)).then_some(at)
+    }
+
+    /// Whether a feed's next record has the `id` that the record in its place had in the first response.
+    fn has_first_id(&self, id: &[u8], may_be_inherited: bool) -> bool {
+        let at = match self.catching_up {
+            CatchUp::Unknown => 0,
+            CatchUp::Head { matched, .. } => matched,
+            _ => return false,
+        };
+        let first = self.progress.feed.as_ref().and_then(|feed| feed.head_ids.get(at));
+        !id.is_empty() && (at > 1 || !may_be_inherited) && first == Some(&XxHash3_64::oneshot(id))
+    }
+
     /// Whether the next record of a feed has already left.
     fn is_known(&mut self, record: u64, without_id: Option<u64>) -> Result<bool, Changed> {
         let Some(feed) = &self.progress.feed else { return Ok(false) };
@@ -229,6 +280,11 @@ impl Seam {
             CatchUp::Tail { next } => {
                 let is_known = feed.tail.get(next) == Some(&record);
                 self.catching_up = if is_known { CatchUp::Tail { next: next + 1 } } else { CatchUp::Done };
+                return Ok(is_known);
+            }
+            CatchUp::Recent { next } => {
+                let is_known = self.recent.get(next) == Some(&record);
+                self.catching_up = if is_known { CatchUp::Recent { next: next + 1 } } else { CatchUp::Done };
                 return Ok(is_known);
             }
             CatchUp::Unknown => (0, 0),
@@ -321,8 +377,11 @@ fn offers_ranges(headers: &HeaderMap) -> bool {
 
 /// The hash of each record of a feed, with its ID.
 fn hashes(records: &Records) -> impl Iterator<Item = u64> {
-    let id = |index| event_of(records, index).map_or(&[][..], |event| &event.id);
-    records.block.iter().enumerate().map(move |(index, record)| hash_of(id(index), record))
+    records.block.iter().enumerate().map(move |(index, record)| hash_of(id_of(records, index), record))
+}
+
+fn id_of(records: &Records, index: usize) -> &[u8] {
+    event_of(records, index).map_or(&[], |event| &event.id)
 }
 
 fn hash_of(id: &[u8], record: &[u8]) -> u64 {

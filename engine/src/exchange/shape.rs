@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use flumen_codecs::json::{self, span};
-use flumen_codecs::{Block, BlockBuilder, Frame, Records};
+use flumen_codecs::{Block, BlockBuilder, Frame, Records, SseData};
 use http::HeaderMap;
 
 use super::answer::Answer;
@@ -16,7 +16,7 @@ use super::judge::http_of;
 use super::plan::{Format, Mode, Policy};
 use super::seam::{event_of, split_to};
 use super::unit::{Effect, Mark, Pile};
-use crate::expr::{self, Condition, Event, Scope};
+use crate::expr::{self, Condition, Event, Reference, Scope};
 use crate::secret;
 
 impl Exchange<'_> {
@@ -56,11 +56,16 @@ impl Exchange<'_> {
         let mut frames = std::mem::take(&mut answer.frames);
         let http = answer.http();
         let scope = self.scope_of(answer, &http);
+        // In other formats a string was JSON when it came.
+        let has_text = answer.format == Some(Format::Lines)
+            || answer.format == Some(Format::Sse)
+                && !matches!(self.step.plan.response.stream.data, SseData::Json);
         let marked = frames.iter_mut().skip(start).position(|frame| match frame {
             Frame::Records(records) => {
                 until.position(&records.block, &scope, &records.events).is_some_and(|at| {
                     let marker = records.block.iter().nth(at).unwrap_or_default();
-                    let is_text = span::kind(marker) == span::Kind::String
+                    let is_text = has_text
+                        && span::kind(marker) == span::Kind::String
                         && json::validate(span::text(marker).as_bytes(), &self.step.context.limits).is_err();
                     *records = split_to(records, at + usize::from(!is_text));
                     true
@@ -92,7 +97,7 @@ impl Exchange<'_> {
             Some(filter) if self.step.needs.events => {
                 let (mut block, mut events) = (BlockBuilder::default(), Vec::new());
                 for (index, record) in records.block.iter().enumerate() {
-                    if filter.holds(&record_scope(scope, records, index, record)) {
+                    if filter.keeps(&record_scope(scope, records, index, record))? {
                         block.push(record);
                         events.extend(event_of(records, index).cloned());
                     }
@@ -101,7 +106,7 @@ impl Exchange<'_> {
             }
             Some(filter) => {
                 kept =
-                    Some(Records { block: filter.filter(&records.block, scope, &[]), ..Records::default() });
+                    Some(Records { block: filter.filter(&records.block, scope, &[])?, ..Records::default() });
             }
             None => {}
         }
@@ -230,17 +235,36 @@ impl Exchange<'_> {
 
     /// Notes what `scope` has for each `value` bookmark.
     pub(super) fn mark_response(&self, scope: &Scope<'_>, marks: &mut Vec<Mark>) {
+        self.mark_values(marks, |from| value_in(from, scope));
+    }
+
+    /// Notes each `value` bookmark from the last of a feed's `records` that has one.
+    pub(super) fn mark_latest(&self, records: &Records, scope: &Scope<'_>, marks: &mut Vec<Mark>) {
+        self.mark_values(marks, |from| {
+            let value = |(index, record)| value_in(from, &record_scope(scope, records, index, record));
+            let last = records.block.last()?;
+            value((records.block.rows() - 1, last))
+                .or_else(|| records.block.iter().enumerate().filter_map(value).last())
+        });
+    }
+
+    fn mark_values(&self, marks: &mut Vec<Mark>, value_of: impl Fn(&Reference) -> Option<Bytes>) {
         for (bookmark, plan) in
             self.step.plan.response.bookmarks.iter().enumerate().filter(|(_, plan)| !plan.is_max)
         {
-            let value = plan.from.value(scope).filter(|value| !matches!(&**value, b"null" | b"\"\""));
-            marks.extend(value.map(|value| self.mark(bookmark, Some(value.into_owned().into()))));
+            marks.extend(value_of(&plan.from).map(|value| self.mark(bookmark, Some(value))));
         }
     }
 
     pub(super) fn mark(&self, bookmark: usize, value: Option<Bytes>) -> Mark {
         Mark { bookmark, key: self.bookmark_keys.get(bookmark).cloned().unwrap_or_default(), value }
     }
+}
+
+/// The value of a bookmark's reference, unless it is blank.
+fn value_in(from: &Reference, scope: &Scope<'_>) -> Option<Bytes> {
+    let value = from.value(scope).filter(|value| !matches!(&**value, b"null" | b"\"\""));
+    value.map(|value| value.into_owned().into())
 }
 
 /// `scope`, looking at the record at `index` of `records`.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use flumen_codecs::Limits;
 use parking_lot::Mutex;
@@ -13,6 +13,7 @@ use super::gate::{Gate, Permit};
 use super::plan::{
     Concurrency, IdempotencyKey, Mode, Paging, PagingKind, PagingPlan, RecordsPath, Rule, StepPlan,
 };
+use super::save::Names;
 use super::send::Ack;
 use crate::client::{Call, Client, Level, Pacer, Shared};
 use crate::expr::{Condition, Fields, Globals, Reference, Root, Scope};
@@ -56,6 +57,9 @@ pub struct Step {
     pub(super) needs: Needs,
     /// What servers have acknowledged and the run has yet to journal, with the number of its unit.
     pub(super) acks: Mutex<Vec<(u64, Ack)>>,
+    pub(super) saved_names: Mutex<Names>,
+    /// Whether the user has been warned that pages are left unread.
+    pub(super) has_told_of_more: AtomicBool,
 }
 
 /// A step's counters, read while it runs.
@@ -86,6 +90,8 @@ pub(super) struct Needs {
     pub records: bool,
     /// Something reaches into records by JSONPath or a column's name.
     pub json: bool,
+    /// Records must be JSON, since something looks for their members.
+    pub members: bool,
     /// Something reads `http.body`.
     pub body: bool,
     /// Something reads a part of a JSON document that splitting it would take away.
@@ -102,6 +108,8 @@ pub(super) struct Needs {
     pub previous: bool,
     /// Something reads `event.`.
     pub events: bool,
+    /// Records must be events, since `event.` is read of each.
+    pub only_events: bool,
     /// Something reads `token.`.
     pub token: bool,
 }
@@ -127,7 +135,19 @@ impl Step {
         // A feed keeps its request for good, so one that waited for a turn would never be followed.
         let adapts = matches!(plan.concurrency, Concurrency::Auto(_)) && !plan.response.stream.follow;
         let (gate, needs) = (Arc::new(Gate::new(most, adapts)), Needs::of(&plan));
-        Self { plan, stats, context, has_rows, client, call, gate, needs, acks: Mutex::default() }
+        Self {
+            plan,
+            stats,
+            context,
+            has_rows,
+            client,
+            call,
+            gate,
+            needs,
+            acks: Mutex::default(),
+            saved_names: Mutex::default(),
+            has_told_of_more: AtomicBool::new(false),
+        }
     }
 
     /// The right to start a unit, if the step's concurrency allows one more.
@@ -225,6 +245,13 @@ impl Needs {
                 || any(&|reference| {
                     matches!(reference.root(), Root::Subject | Root::Column) && !reference.is_batch()
                 }),
+            members: response.columns.is_some()
+                || matches!(response.records, Some(RecordsPath::Json(_)))
+                || !has_root(Root::Xml)
+                    && on_records
+                        .iter()
+                        .filter_map(|reference| reference.path())
+                        .any(|path| !path.leading_keys().is_empty()),
             document: body
                 || response.whole_page
                 || on_page.iter().any(|reference| match reference.path() {
@@ -241,6 +268,7 @@ impl Needs {
             previous: matches!(&plan.paging, Paging::On(paging) if paging.next.is_some())
                 || on_request.iter().any(|reference| reference.root() == Root::Page),
             events: has_root(Root::Event),
+            only_events: on_records.iter().any(|reference| reference.root() == Root::Event),
             token: has_root(Root::Token),
             body,
         }

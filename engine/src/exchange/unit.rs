@@ -1,6 +1,7 @@
 //! A row or batch on its way through a step, and what it hands back to the run.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
 
@@ -200,6 +201,13 @@ impl Pile {
             rows -= kept.rows();
             self.push(kept);
         }
+    }
+
+    /// A copy of the rows in `range`.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        let mut slice = Self::default();
+        self.iter().take(range.end).skip(range.start).for_each(|row| slice.open.push(row));
+        slice
     }
 
     /// Each row.

@@ -1,6 +1,7 @@
 //! Reading several references from each record of a block, in one pass.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 
 use flumen_codecs::Block;
 use flumen_codecs::json::{Key, Picker};
@@ -42,6 +43,8 @@ pub(super) struct Values<'a> {
     picked: &'a [Option<&'a [u8]>],
     shared: &'a [Value<'a>],
     document: Option<&'a Document<'a>>,
+    /// The first error that a condition had to read as null.
+    pub failure: OnceCell<Box<Error>>,
 }
 
 impl Operands {
@@ -65,6 +68,12 @@ impl Operands {
 
     pub fn get(&self, index: usize) -> &Reference {
         &self.references[index]
+    }
+
+    /// Fails if an operand that is known in advance cannot be evaluated.
+    pub fn check_constants(&self, scope: &Scope) -> Result<(), Error> {
+        let mut constants = self.references.iter().filter(|reference| reference.is_constant());
+        constants.try_for_each(|reference| reference.evaluate(scope, None).map(drop))
     }
 
     pub fn references(&self) -> References<'_> {
@@ -125,10 +134,12 @@ impl Operands {
         shared: &[Value],
         then: impl FnOnce(&Values) -> T,
     ) -> T {
+        let values =
+            Values { operands: self, scope, picked, shared, document: None, failure: OnceCell::new() };
         if self.reads_xml {
-            with_document(scope, |document| then(&Values { operands: self, scope, picked, shared, document }))
+            with_document(scope, |document| then(&Values { document, ..values }))
         } else {
-            then(&Values { operands: self, scope, picked, shared, document: None })
+            then(&values)
         }
     }
 }

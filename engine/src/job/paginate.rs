@@ -1,5 +1,7 @@
 //! A step's `paginate`.
 
+use flumen_codecs::json::Path;
+
 use super::node::Node;
 use super::reader::Reader;
 use super::step::Place;
@@ -41,9 +43,32 @@ impl Reader<'_> {
         let until = self.get(node, "until", |_, until| self.condition(until, &place.response_sees()));
         let max_pages = self.get(node, "max_pages", Self::positive);
         let next = self.get(node, "next", |_, next| self.next(next, place, first));
-        match self.paging_kind(node, place) {
-            Some(kind) => Paging::On(Box::new(PagingPlan { kind, until, max_pages, next })),
-            None => Paging::Off,
+        let replaces_url = node.get("next").is_some_and(|next| next.get("url").is_some());
+        let next_query = node.get("next").into_iter().flat_map(|next| next.entries_of("query"));
+        let next_query = next_query.map(|entry| entry.name.clone()).collect();
+        let Some(kind) = self.paging_kind(node, place) else { return Paging::Off };
+        if let PagingKind::Counted { unit, .. } = kind {
+            self.check_counting(node, place, unit);
+        }
+        Paging::On(Box::new(PagingPlan { kind, until, max_pages, next, replaces_url, next_query }))
+    }
+
+    /// Refuses what would make `offset` or `page` miscount the records of a page.
+    fn check_counting(&self, node: &Node, place: &Place, unit: Unit) {
+        if unit == Unit::Records || node.get("until").is_none() {
+            let help =
+                "a saved body's records are not counted; page by `link`, `cursor`, or `page` with `until`";
+            self.refuse(place.step, &["save"], "with paging that counts records", help);
+        }
+        let thins = |records: &&Node| {
+            records.scalar().and_then(|text| Path::parse(text).ok()).is_some_and(|path| path.thins_list())
+        };
+        if let Some(records) = place.step.get("records").filter(thins) {
+            self.error(
+                records.span,
+                "`records` leaves out a part of each page, so paging would take a page for short or empty",
+                "let `records` name the whole list, and choose among its records with `where`",
+            );
         }
     }
 

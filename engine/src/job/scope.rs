@@ -125,7 +125,9 @@ impl Reader<'_> {
         for reference in condition.references() {
             self.check(node, reference, sees, is_strict);
         }
-        Some(condition.fold(&self.globals))
+        let condition = condition.fold(&self.globals);
+        self.accept(node, condition.check_constants(&self.globals))?;
+        Some(condition)
     }
 
     /// A reference. Placeholders inside a path are part of the path.

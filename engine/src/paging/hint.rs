@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use flumen_codecs::json::Key;
 use flumen_codecs::json::span::{self, Kind};
 use flumen_codecs::link;
 use http::HeaderMap;
@@ -64,7 +65,7 @@ impl Hint {
             return Some(Self::Link);
         }
         let body = body.filter(|body| span::kind(body) == Kind::Object)?;
-        search(body, "$", 2).filter(|_| holds_list(body, 3))
+        search(body, "$", 2).filter(|_| holds_list(body))
     }
 }
 
@@ -85,8 +86,7 @@ fn search(object: &[u8], path: &str, depth: usize) -> Option<Hint> {
     let (mut url, mut other) = (None, None);
     let mut plain = String::new();
     for (key, value) in span::members(object) {
-        plain.clear();
-        plain.extend(key.iter().filter(|c| c.is_ascii_alphabetic()).map(|c| c.to_ascii_lowercase() as char));
+        write_plain(&mut plain, key);
         let from = || member_path(path, &span::text(key));
         if value == b"false" && MORE_NAMES.contains(&&*plain) {
             return None;
@@ -129,12 +129,36 @@ fn typed_link(link: &[u8], path: &str) -> Option<Hint> {
     url_in(link, format!("{path}[?@.{rel} == 'next']"))
 }
 
-fn holds_list(object: &[u8], depth: usize) -> bool {
-    span::members(object).any(|(_, value)| match span::kind(value) {
-        Kind::Array => true,
-        Kind::Object => depth > 1 && holds_list(value, depth - 1),
-        _ => false,
-    })
+/// The name of a member such as `has_more` that is true, on the way from `body` to the list at `keys`.
+pub fn promise_of_more(body: &[u8], keys: &[Key]) -> Option<String> {
+    fn find(object: &[u8], depth: usize) -> Option<String> {
+        let mut plain = String::new();
+        span::members(Some(object).filter(|object| span::kind(object) == Kind::Object)?).find_map(
+            |(key, value)| {
+                write_plain(&mut plain, key);
+                if value == b"true" && MORE_NAMES.contains(&&*plain) {
+                    return Some(span::text(key).into_owned());
+                }
+                (depth > 0 && HOLDERS.contains(&&*plain)).then(|| find(value, depth - 1))?
+            },
+        )
+    }
+    (0..keys.len().max(1)).find_map(|end| find(span::get(body, &keys[..end])?, 2))
+}
+
+/// Whether `value` is an object with an array near its top, as the envelope of a page is.
+pub fn holds_list(value: &[u8]) -> bool {
+    fn within(value: &[u8], depth: usize) -> bool {
+        let has_list = |(_, value)| span::kind(value) == Kind::Array || depth > 1 && within(value, depth - 1);
+        span::kind(value) == Kind::Object && span::members(value).any(has_list)
+    }
+    within(value, 3)
+}
+
+/// Makes `plain` the letters of `key`, in lower case.
+fn write_plain(plain: &mut String, key: &[u8]) {
+    plain.clear();
+    plain.extend(key.iter().filter(|c| c.is_ascii_alphabetic()).map(|c| c.to_ascii_lowercase() as char));
 }
 
 /// The JSONPath of the member `name` of the object at `path`.

@@ -152,7 +152,9 @@ fn take(
                 block = ours.finish();
             }
             if let Some(filter) = &input.filter {
-                block = filter.filter(&block, &Scope::new(globals), &[]);
+                block = filter
+                    .filter(&block, &Scope::new(globals), &[])
+                    .map_err(|error| Halt::Failed(format!("input: {error}")))?;
             }
             if let Some(limit) = input.limit {
                 block = block.split_to(usize::try_from(limit - saved.counts.rows_in).unwrap_or(usize::MAX));

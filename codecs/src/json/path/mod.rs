@@ -102,6 +102,19 @@ impl Path {
         matches!(self.0.segments.as_slice(), [segment] if matches!(segment.only(), Some(Selector::Wildcard)))
     }
 
+    /// Whether its last step is a filter or a slice, and so may pass over elements of a list.
+    pub fn thins_list(&self) -> bool {
+        let last = self.0.segments.last().and_then(Segment::only);
+        matches!(last, Some(Selector::Filter(_) | Selector::Slice { .. }))
+    }
+
+    /// For a path like `$.a[*].b.c`, the keys `b` and `c` that it looks for in each element.
+    pub fn keys_in_elements(&self) -> Option<Vec<Key>> {
+        let (each, rest) = self.0.segments.get(self.0.keys.len()..)?.split_first()?;
+        let has_keys = matches!(each.only(), Some(Selector::Wildcard)) && !rest.is_empty();
+        has_keys.then(|| rest.iter().map(Segment::key).collect())?
+    }
+
     /// Splits a path that looks at one child at a time, so that an array can be read in slices: `$.a.b[*].c`
     /// gives the keys `a` and `b`, and `$[*].c`.
     pub fn streamable(&self) -> Option<(Vec<Key>, Path)> {

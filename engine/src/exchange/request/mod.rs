@@ -21,7 +21,7 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
 pub use batch::Overhead;
 pub use settings::{BatchPlan, BodyPlan, Compress, Layout, NextPlan, Parameters, RequestSettings};
-pub use slot::Slot;
+pub use slot::{Slot, with_parameters};
 
 use self::batch::Batch;
 use self::body::Body;

@@ -12,6 +12,7 @@ use super::media::{self, Media};
 use super::parameter::{name_of, write_pairs};
 use crate::client::Request;
 use crate::expr::{Error, Escape, SyntaxError, each_item, parse_keys, text_of};
+use crate::net::Url;
 
 /// The most keys in `body.a.b`.
 const MAX_KEYS: usize = 64;
@@ -77,6 +78,15 @@ fn put_in_query(request: &mut Request, name: &str, value: &[u8]) -> Result<(), E
         request.url.with_query(Some(&*query).filter(|query| !query.is_empty())).map_err(Error::new)?;
     request.private_query.retain(|(own, _)| name_of(own) != name);
     Ok(())
+}
+
+/// `url`, with the parameters called `names` as they are in `model`.
+pub fn with_parameters(url: &Url, names: &[String], model: &Url) -> Result<Url, Error> {
+    let query = names.iter().fold(url.query().unwrap_or_default().to_owned(), |query, name| {
+        let pairs = model.query().unwrap_or_default().split('&').filter(|pair| name_of(pair) == **name);
+        replace_pairs(&query, name, pairs.flat_map(|pair| ["&", pair]).collect::<String>().as_bytes())
+    });
+    url.with_query(Some(&*query).filter(|query| !query.is_empty())).map_err(Error::new)
 }
 
 /// `encoded` with `pairs`, each after an `&`, where `name` first is, or else at the end.

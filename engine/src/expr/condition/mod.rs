@@ -12,7 +12,7 @@ use super::compare::{as_bool, equal, order};
 use super::like::Pattern;
 use super::operands::{Operands, Values};
 use super::placeholder::is_null;
-use super::{Globals, References, Scope, SyntaxError, each_item};
+use super::{Error, Globals, References, Scope, SyntaxError, each_item};
 
 /// A test of values, such as `status = 'open' AND $.total > 100`.
 ///
@@ -71,13 +71,30 @@ impl Condition {
         self.operands.one(scope, |values| self.root.truth(values) == Some(true))
     }
 
-    /// The records for which it is true. `events` are those of the block's last records.
-    pub fn filter(&self, block: &Block, scope: &Scope, events: &[Event]) -> Block {
+    /// Fails if a part that is the same for every record cannot be evaluated, such as `shift` on what is no time.
+    pub fn check_constants(&self, globals: &Globals) -> Result<(), Error> {
+        self.operands.check_constants(&Scope::new(globals))
+    }
+
+    /// As [`holds`](Self::holds), but an operand that cannot be evaluated is an error if that leaves it untrue.
+    pub fn keeps(&self, scope: &Scope) -> Result<bool, Error> {
+        self.operands.one(scope, |values| match (self.root.truth(values), values.failure.get()) {
+            (None | Some(false), Some(failure)) => Err(Error::clone(failure).at("where")),
+            (truth, _) => Ok(truth == Some(true)),
+        })
+    }
+
+    /// The records that it [`keeps`](Self::keeps). `events` are those of the block's last records.
+    pub fn filter(&self, block: &Block, scope: &Scope, events: &[Event]) -> Result<Block, Error> {
         // Nothing is copied until a record is dropped.
         let mut kept: Option<BlockBuilder> = None;
-        let mut leading = 0;
+        let (mut leading, mut failure) = (0, None);
         self.operands.each(block, scope, events, |record, values| {
-            match (self.root.truth(values) == Some(true), &mut kept) {
+            let holds = self.root.truth(values) == Some(true);
+            if !holds && failure.is_none() {
+                failure = values.failure.get().cloned();
+            }
+            match (holds, &mut kept) {
                 (true, Some(kept)) => kept.push(record),
                 (true, None) => leading += 1,
                 (false, Some(_)) => {}
@@ -86,7 +103,10 @@ impl Condition {
                 }
             }
         });
-        kept.map_or_else(|| block.clone(), |mut kept| kept.finish())
+        match failure {
+            Some(failure) => Err(failure.at("where")),
+            None => Ok(kept.map_or_else(|| block.clone(), |mut kept| kept.finish())),
+        }
     }
 
     /// The index of the first record for which it is true.
@@ -168,7 +188,8 @@ impl Test {
 
 #[inline]
 fn read<'a>(values: &Values<'a>, operand: usize) -> Cow<'a, [u8]> {
-    values.get(operand).ok().flatten().unwrap_or(Cow::Borrowed(b"null"))
+    let value = values.get(operand).map_err(|error| values.failure.set(Box::new(error)));
+    value.ok().flatten().unwrap_or(Cow::Borrowed(b"null"))
 }
 
 /// Whether the operand's value, or any of its matches, `passes`.

@@ -160,7 +160,7 @@ impl Reference {
     }
 
     /// Whether an array that it gives is a list of matches, rather than one value.
-    pub(super) fn matches_many(&self) -> bool {
+    pub fn matches_many(&self) -> bool {
         match &self.source {
             Source::Json(path) | Source::Named { tail: Some(path), .. } => !path.is_singular(),
             Source::Xml(_) => true,

@@ -9,7 +9,7 @@ fn truth(condition: &str) -> Option<bool> {
     let [holds, fails] = [condition.into(), format!("NOT ({condition})")].map(|text| {
         let condition = Condition::parse(&text).unwrap_or_else(|error| panic!("{text}: {error}"));
         let holds = condition.holds(&scope);
-        let kept = condition.fold(&globals).filter(&block(&[RECORD]), &Scope::new(&globals), &[]);
+        let kept = condition.fold(&globals).filter(&block(&[RECORD]), &Scope::new(&globals), &[]).unwrap();
         assert_eq!(kept.rows() == 1, holds, "{text}");
         holds
     });
@@ -83,7 +83,7 @@ fn a_block_is_filtered_by_record_row_and_event() {
     let events = ["put", "put", "put", "ping", "put"]
         .map(|name| flumen_codecs::Event { name: name.into(), id: Bytes::new() });
     let condition = Condition::parse("n >= row.least AND event.name = 'put'").unwrap();
-    assert_eq!(condition.filter(&records, &scope, &events), block(&[r#"{"n":3}"#, r#"{"n":5}"#]));
+    assert_eq!(condition.filter(&records, &scope, &events).unwrap(), block(&[r#"{"n":3}"#, r#"{"n":5}"#]));
     assert_eq!(condition.position(&records, &scope, &events[4..]), Some(4));
 }
 
