@@ -17,6 +17,7 @@
 //! Everything here panics on failure, as a test should.
 
 mod certificates;
+mod listing;
 mod outcome;
 mod peer;
 mod postgres;
@@ -27,6 +28,7 @@ mod server;
 use std::path::Path;
 
 pub use certificates::{Authority, Identity};
+pub use listing::{fetch, fetch_job, numbered};
 pub use outcome::Outcome;
 pub use peer::{Peer, free_port, tool};
 pub use postgres::Postgres;

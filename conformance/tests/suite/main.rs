@@ -1,6 +1,11 @@
 //! The test binary.
 mod auth;
+mod bytes;
+mod chains;
 mod event_stream;
+mod examples;
+mod feeds;
+mod formats;
 mod import;
 mod job_file;
 mod json_suite;
@@ -8,9 +13,11 @@ mod jsonpath;
 mod link;
 mod oauth2;
 mod outputs;
+mod paging;
 mod parquet_input;
 mod pool;
 mod proxy;
+mod real_servers;
 mod redirects;
 mod retries;
 mod support;
