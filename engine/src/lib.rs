@@ -12,6 +12,7 @@ pub mod paging;
 pub mod run;
 pub mod secret;
 pub mod store;
+pub mod terminal;
 
 pub mod author;
 #[cfg(feature = "cli")]

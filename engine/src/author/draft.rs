@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Write as _};
 
+use crate::paging::Hint;
+
 /// A table whose line would be longer than this gets a section of its own.
 const WIDTH: usize = 100;
 
@@ -85,6 +87,12 @@ impl From<bool> for Value {
 impl From<Table> for Value {
     fn from(table: Table) -> Self {
         Self::Table(table)
+    }
+}
+
+impl From<&Hint> for Table {
+    fn from(hint: &Hint) -> Self {
+        hint.settings().fold(Self::default(), |table, (key, text)| table.with(key, Value::literal(text)))
     }
 }
 

@@ -28,6 +28,9 @@ pub enum Error {
     /// A query credential does not fit into the URL.
     #[error(transparent)]
     Url(#[from] UrlError),
+    /// Whoever inspects the run kept the request or its response back.
+    #[error("the request was withheld")]
+    Withheld,
 }
 
 impl Error {
@@ -36,7 +39,7 @@ impl Error {
         match self {
             Self::Net(error) => error.delivery(),
             Self::Protocol(_) => Delivery::MaybeProcessed,
-            Self::Setting { .. } | Self::Token(_) | Self::Url(_) => Delivery::Unsent,
+            Self::Setting { .. } | Self::Token(_) | Self::Url(_) | Self::Withheld => Delivery::Unsent,
         }
     }
 
@@ -47,7 +50,7 @@ impl Error {
 
     /// Whether the fault is the connection's, so that every other row would meet it too.
     pub fn is_fatal(&self) -> bool {
-        matches!(self, Self::Token(_)) || self.setting().is_some()
+        matches!(self, Self::Token(_) | Self::Withheld) || self.setting().is_some()
     }
 
     /// Whether the server was too slow.

@@ -37,7 +37,7 @@ pub use self::settings::{
 };
 pub use self::shared::{Level, Observer, Shared};
 pub use self::throttle::Waiting;
-pub use self::trace::{show_header, show_request};
+pub use self::trace::{show_form, show_header, show_request};
 use crate::net::{self, Pool};
 
 const FORM: &str = "application/x-www-form-urlencoded";

@@ -47,17 +47,22 @@ pub fn show_request(request: &net::Request) -> String {
     secret::mask(&block).into()
 }
 
+/// An encoded form, with a mask for each value that is named like a secret.
+pub fn show_form(form: &str) -> String {
+    let pairs = form.split('&').map(|pair| match pair.split_once('=') {
+        Some((name, _)) if secret::is_secret_name(name) => format!("{name}={MASK}"),
+        _ => pair.into(),
+    });
+    pairs.collect::<Vec<_>>().join("&")
+}
+
 fn show_body(body: &[u8], is_form: bool) -> String {
     let is_text = |text: &&str| !text.chars().any(|c| c.is_control() && !c.is_ascii_whitespace());
     let Some(text) = str::from_utf8(body).ok().filter(is_text) else {
         return format!("({} bytes of binary data)", body.len());
     };
     let (start, cut) = if is_form {
-        let pairs = text.split('&').map(|pair| match pair.split_once('=') {
-            Some((name, _)) if secret::is_secret_name(name) => format!("{name}={MASK}"),
-            _ => pair.into(),
-        });
-        secret::masked_start(pairs.collect::<Vec<_>>().join("&").as_bytes(), BODY_CHARS)
+        secret::masked_start(show_form(text).as_bytes(), BODY_CHARS)
     } else {
         secret::masked_start(body, BODY_CHARS)
     };

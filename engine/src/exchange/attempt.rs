@@ -38,8 +38,16 @@ struct Task(JoinHandle<Result<Arrival, client::Error>>);
 pub(super) struct InFlight<'a>(&'a Stats);
 
 impl Step {
-    /// Sends `request` once, and lets the step's concurrency learn from the answer.
+    /// Makes one attempt at `request`.
     pub(super) async fn attempt(&self, request: &Request) -> Result<Arrival, client::Error> {
+        match &self.context.inspector {
+            Some(inspector) => Box::pin(self.attempt_inspected(&**inspector, request)).await,
+            None => self.send(request).await,
+        }
+    }
+
+    /// Sends `request` once, and lets the step's concurrency learn from the answer.
+    pub(super) async fn send(&self, request: &Request) -> Result<Arrival, client::Error> {
         Stats::add(&self.stats.requests, 1);
         if !request.body.is_empty() {
             Stats::add(&self.stats.bytes_sent, request.body.len());

@@ -29,6 +29,7 @@ pub(super) struct Body {
 }
 
 /// The bytes as they cross the network.
+#[derive(Default)]
 pub(super) struct Wire {
     pub read_ahead: VecDeque<Result<Option<Bytes>, net::Error>>,
     /// `None` once it has broken, so that its connection is free for the retry.

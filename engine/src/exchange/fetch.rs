@@ -263,8 +263,10 @@ impl Exchange<'_> {
             )
         });
         flow.pager.check(&page).map_err(|error| failed(&error))?;
+        let records = page.records;
         let end = flow.pager.advance(page);
         if let (Ok(Some(End::NoNext | End::EmptyPage)), 0) = (&end, self.pages) {
+            step.inspect_only_page(answer, records).map_err(|why| failed(&why))?;
             self.check_for_next_page(answer, &scope).map_err(|why| failed(&why))?;
         }
         let has_lost_answer = std::mem::take(&mut flow.has_lost_answer);

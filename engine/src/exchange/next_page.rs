@@ -208,12 +208,7 @@ impl Exchange<'_> {
             (Target::Cursor(cursor), Some(PagingKind::Cursor { into: Some(into), .. })) => {
                 into.put(&mut request, cursor.as_bytes())?;
             }
-            (Target::Count(count), Some(PagingKind::Counted { into, size, size_into, .. })) => {
-                into.put(&mut request, itoa::Buffer::new().format(*count).as_bytes())?;
-                if let (Some(size), Some(size_into)) = (size, size_into) {
-                    size_into.put(&mut request, itoa::Buffer::new().format(*size).as_bytes())?;
-                }
-            }
+            (Target::Count(count), Some(kind)) => kind.put_count(&mut request, *count)?,
             _ => {}
         }
         let is_first = self.pages == 0 && target == flow.pager.target() && flow.part.is_none();
@@ -265,5 +260,17 @@ impl Exchange<'_> {
         let Ok(request) = self.page_request(flow, &target) else { return false };
         flow.ahead.push_back((target, Early::start(self.step, request, permit)));
         true
+    }
+}
+
+impl PagingKind {
+    /// Makes `request` ask for the page at `count`, if pages are counted.
+    pub(super) fn put_count(&self, request: &mut Request, count: u64) -> Result<(), expr::Error> {
+        let Self::Counted { into, size, size_into, .. } = self else { return Ok(()) };
+        into.put(request, itoa::Buffer::new().format(count).as_bytes())?;
+        match (size, size_into) {
+            (Some(size), Some(into)) => into.put(request, itoa::Buffer::new().format(*size).as_bytes()),
+            _ => Ok(()),
+        }
     }
 }

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::gate::{Gate, Permit};
+use super::inspect::Inspector;
 use super::plan::{
     Concurrency, IdempotencyKey, Mode, Paging, PagingKind, PagingPlan, RecordsPath, Rule, StepPlan,
 };
@@ -38,6 +39,8 @@ pub struct Context {
     pub shared: Shared,
     /// Turns true when no further request may start.
     pub stopping: watch::Receiver<bool>,
+    /// Has a say in each attempt.
+    pub inspector: Option<Arc<dyn Inspector>>,
 }
 
 /// A step, ready to take rows.

@@ -127,6 +127,11 @@ impl Job {
         &self.warnings
     }
 
+    /// The name of each step, in order.
+    pub fn step_names(&self) -> &[String] {
+        &self.layout.names
+    }
+
     /// The connection called `name`, or else the job's only one. In a lenient load, a credential that is not
     /// set is empty.
     pub fn connection(&self, name: Option<&str>) -> Result<ConnectionPlan, String> {

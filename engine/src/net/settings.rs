@@ -74,6 +74,11 @@ pub struct ProxyUrl {
 }
 
 impl ProxyUrl {
+    /// The user name and password that were written in it.
+    pub fn login(&self) -> Option<&Login> {
+        self.login.as_ref()
+    }
+
     /// Parses `[scheme://][user:password@]host[:port]`. The scheme is `http` if absent.
     pub fn parse(text: &str) -> Result<Self, UrlError> {
         let text = if text.contains("://") { text.to_owned() } else { format!("http://{}", text.trim()) };

@@ -11,6 +11,7 @@ mod driver;
 mod ledger;
 mod occurrences;
 pub mod plan;
+mod rehearsal;
 mod saved;
 mod session;
 mod source;
@@ -19,6 +20,7 @@ mod summary;
 mod tap;
 
 pub use self::control::{Control, Progress, StepProgress};
+pub use self::rehearsal::rehearse;
 pub use self::session::{Options, execute};
 pub use self::summary::{Counts, Outcome, StepSummary, Summary};
 pub use self::tap::Tap;

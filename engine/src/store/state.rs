@@ -87,6 +87,12 @@ impl StateFile {
         &self.path
     }
 
+    /// Replaces the checkpoint's bytes, and leaves the outputs' marks and the journal as they are.
+    pub fn amend(&self, run: &[u8]) -> Result<()> {
+        let blank = Header { number: self.next_number, outputs: Vec::new() };
+        self.save(self.saved.as_ref().map_or(&blank, |(header, _)| header), run)
+    }
+
     pub(super) fn marks(&self) -> &[OutputMark] {
         self.saved.as_ref().map_or(&[], |(header, _)| &header.outputs)
     }

@@ -100,17 +100,16 @@ fn records(value: &[u8], path: &str, depth: usize) -> Option<(String, bool)> {
 /// A `paginate` table, and what must be checked before it is turned on.
 type Paging = (Table, Option<&'static str>);
 
-fn hinted(hint: Hint, query: &[Declared]) -> Paging {
-    match hint {
-        Hint::Link => (of_type("link"), None),
-        Hint::NextUrl { from } => (of_type("next_url").with("from", Value::literal(&from)), None),
-        Hint::Cursor { from, parameter } => {
-            let declared = find(query, &CURSORS).map(|declared| declared.name.as_str());
-            let table = of_type("cursor").with("from", Value::literal(&from));
-            let doubt = declared.is_none().then_some("check which parameter takes the cursor");
-            (table.with("into", slot(declared.unwrap_or(parameter))), doubt)
+fn hinted(mut hint: Hint, query: &[Declared]) -> Paging {
+    let mut doubt = None;
+    if let Some(into) = &mut hint.into {
+        let usual = query.iter().find(|declared| into.strip_prefix("query.") == Some(&declared.name));
+        match usual.or_else(|| find(query, &CURSORS)) {
+            Some(declared) => *into = format!("query.{}", declared.name),
+            None => doubt = Some("check which parameter takes the cursor"),
         }
     }
+    (Table::from(&hint), doubt)
 }
 
 fn by_parameters(body: &[u8], query: &[Declared]) -> Option<Paging> {

@@ -23,6 +23,7 @@ use flumen_codecs::Limits;
 use flumen_codecs::json::{self, span};
 use regex::Regex;
 
+pub use self::secrets::secrets_in;
 pub use self::text::Text;
 
 use self::names::{Unique, plain};
@@ -260,11 +261,14 @@ impl Operation {
 }
 
 /// A job that sends this request, with references to the environment in place of its secrets.
-pub fn from_request(method: &str, url: &str, headers: &[(String, String)]) -> Imported {
+pub fn from_request(method: &str, url: &str, headers: &[(String, String)], body: Option<&str>) -> Imported {
     let mut request = Request::new(method);
     request.locate(&url.into());
     for (name, value) in headers {
         request.header(name, &value.as_str().into(), true);
+    }
+    if let Some(body) = body {
+        request.text_body(&body.into(), body::FORM);
     }
     request.finish()
 }

@@ -110,6 +110,11 @@ pub(super) fn holds_secret(text: &Text) -> bool {
     !find(text).is_empty()
 }
 
+/// The parts of `text` that are named like secrets, or look like them.
+pub fn secrets_in(text: &str) -> impl Iterator<Item = &str> {
+    find(&text.into()).into_iter().filter_map(|(range, _)| text.get(range))
+}
+
 /// Text to show, with a mask for each secret in it.
 pub(super) fn masked(text: &str) -> String {
     let mut shown = text.to_owned();

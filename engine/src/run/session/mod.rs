@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::client::{Client, Level, Observer, Shared};
 use crate::exchange::plan::{ConnectionPlan, StepPlan};
-use crate::exchange::{Context, Step};
+use crate::exchange::{Context, Inspector, Step};
 use crate::expr::Globals;
 use crate::net::Dialer;
 use crate::run::control::{Control, StepBoard};
@@ -36,10 +36,17 @@ pub struct Options {
     pub tap: Option<Tap>,
     /// Stands in for TCP.
     pub dialer: Option<Arc<dyn Dialer>>,
+    /// Has a say in each request.
+    pub inspector: Option<Arc<dyn Inspector>>,
 }
 
 /// Runs a job, or continues it.
 pub async fn execute(planner: &dyn Planner, options: Options) -> Summary {
+    execute_from(planner, options, Saved::default()).await
+}
+
+/// Runs a job, with `saved` in place of a state file if it has none.
+pub(super) async fn execute_from(planner: &dyn Planner, options: Options, saved: Saved) -> Summary {
     let began = Instant::now();
     let listener = Arc::new(Listener { observer: options.observer.clone(), token_rotated: Notify::new() });
     let shared = options.dialer.iter().cloned().fold(Shared::new(listener.clone()), Shared::with_dialer);
@@ -53,7 +60,7 @@ pub async fn execute(planner: &dyn Planner, options: Options) -> Summary {
         shared,
         clients: Vec::new(),
         globals: outline.globals.clone(),
-        saved: Saved::default(),
+        saved,
         run: Unfinished::default(),
         can_roll_back: false,
         has_used_input: false,
@@ -286,6 +293,7 @@ impl Session<'_> {
             limits: self.outline.limits,
             shared: self.shared.clone(),
             stopping: stopping.subscribe(),
+            inspector: self.options.inspector.clone(),
         }
     }
 
@@ -352,5 +360,6 @@ impl Observer for Listener {
 
     fn refresh_token_rotated(&self) {
         self.token_rotated.notify_one();
+        self.observer.iter().for_each(|observer| observer.refresh_token_rotated());
     }
 }

@@ -53,6 +53,17 @@ impl Session<'_> {
             matches!(output.target, Target::Table { .. }) && output.write == WriteMode::Append
         };
         self.can_roll_back = !sends && !follows && !is_fleeting && !rows().any(stays);
+        let has_more_to_do = sends || rows().count() > 1 || !self.outline.captures_after.is_empty();
+        let judged = |halt| {
+            match halt {
+            Halt::ReaderGone if has_more_to_do => Halt::Failed(
+                "the reader of the rows has gone, so the job's sends, other outputs or last captures are left \
+                 undone; to stop early on purpose, use --limit"
+                    .into(),
+            ),
+            halt => halt,
+        }
+        };
 
         let mut driver = self.driver(pipeline, outputs, journal)?;
         let mut store = Store::open(state, settings, self.summary.resumed)?;
@@ -90,7 +101,7 @@ impl Session<'_> {
             let suspended = store.suspend(bytes.ok()).await;
             return Err(match (halt, suspended) {
                 (Halt::Interrupted, Err(error)) => error.into(),
-                (halt, _) => halt,
+                (halt, _) => judged(halt),
             });
         }
         self.run.phase = Phase::Publishing;
@@ -100,7 +111,8 @@ impl Session<'_> {
         }
         self.run.phase = Phase::Captures(0);
         self.summary.resumable = is_resumable;
-        let reports = store.finish(finishing, self.encode_rest()?).await?;
+        let reports =
+            store.finish(finishing, self.encode_rest()?).await.map_err(|error| judged(error.into()))?;
         self.summary.resumable = false;
         self.summary.guarded_formulas = reports.iter().map(|report| report.formulas_guarded).sum();
         driver.stages.iter_mut().for_each(|stage| stage.occurrences.remove());

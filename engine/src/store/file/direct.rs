@@ -1,7 +1,7 @@
 //! Standard output, devices and named pipes: what is written cannot be taken back.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
@@ -14,6 +14,7 @@ use super::encoder::Encoder;
 use super::stream::Stream;
 use crate::store::sink::{Effort, Opening, Prepared, Sink};
 use crate::store::{Error, Format, Result, Target};
+use crate::terminal;
 
 /// How much CSV is held back to learn its columns, when the job does not fix them.
 const HOLD: usize = 8 << 20;
@@ -112,6 +113,8 @@ impl Sink for Direct {
 /// Something to write to that is no regular file of ours.
 pub(in crate::store) enum Device {
     Open(File),
+    /// Standard output, when a person reads it.
+    Terminal(File),
     /// A named pipe. Opening it waits for a reader, so that is left to the output's thread.
     Pipe(PathBuf),
 }
@@ -121,7 +124,10 @@ impl Device {
         Ok(match target {
             Target::File(path) if fs::metadata(path)?.file_type().is_fifo() => Self::Pipe(path.clone()),
             Target::File(path) => Self::Open(OpenOptions::new().append(true).open(path)?),
-            _ => Self::Open(io::stdout().as_fd().try_clone_to_owned()?.into()),
+            _ => {
+                let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+                if file.is_terminal() { Self::Terminal(file) } else { Self::Open(file) }
+            }
         })
     }
 
@@ -138,7 +144,7 @@ impl Device {
 
     fn connect(&mut self) -> io::Result<&File> {
         match self {
-            Self::Open(file) => Ok(file),
+            Self::Open(file) | Self::Terminal(file) => Ok(file),
             Self::Pipe(path) => {
                 *self = Self::Open(OpenOptions::new().write(true).open(path)?);
                 self.connect()
@@ -149,18 +155,32 @@ impl Device {
 
 impl Write for Device {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        loop {
-            match self.connect()?.write(bytes) {
-                // The parent process may have made the descriptor non-blocking.
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    thread::sleep(Duration::from_millis(1))
-                }
-                written => return written,
+        let Self::Terminal(file) = self else { return write_some(self.connect()?, bytes) };
+        let text = String::from_utf8_lossy(bytes);
+        let text = terminal::inert(&text);
+        terminal::without_progress(|| {
+            let mut rest = text.as_bytes();
+            while !rest.is_empty() {
+                rest = &rest[write_some(file, rest)?..];
             }
-        }
+            Ok(bytes.len())
+        })
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+fn write_some(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
+    loop {
+        match file.write(bytes) {
+            // The parent process may have made the descriptor non-blocking.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                thread::sleep(Duration::from_millis(1))
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            written => return written,
+        }
     }
 }
