@@ -2,6 +2,8 @@
 mod auth;
 mod bytes;
 mod chains;
+mod cli;
+mod detect;
 mod event_stream;
 mod examples;
 mod feeds;

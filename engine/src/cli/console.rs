@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use anstream::{AutoStream, ColorChoice};
 use clap::builder::styling::{AnsiColor, Style};
+use parking_lot::Mutex;
 
 use super::Exit;
 use crate::client::{Level, Observer};
@@ -19,15 +20,26 @@ pub(super) const NOTABLE: Style = AnsiColor::Cyan.on_default().bold();
 
 static HAS_COLOR: LazyLock<bool> = LazyLock::new(|| AutoStream::choice(&io::stderr()) != ColorChoice::Never);
 
-/// Shows the notices of a run up to a level.
+/// Shows the notices of a run up to a level. A warning that only repeats the one before is left out.
 #[derive(Debug)]
 pub(super) struct Console {
-    pub level: Level,
+    level: Level,
+    last_warning: Mutex<String>,
+}
+
+impl Console {
+    pub fn new(level: Level) -> Arc<Self> {
+        Arc::new(Self { level, last_warning: Mutex::default() })
+    }
 }
 
 impl Observer for Console {
     fn notice(&self, level: Level, text: &str) {
-        if level == Level::Warning { warn(text) } else { say(text) }
+        if level != Level::Warning {
+            say(text);
+        } else if std::mem::replace(&mut *self.last_warning.lock(), text.into()) != text {
+            warn(text);
+        }
     }
 
     fn level(&self) -> Level {

@@ -1,7 +1,5 @@
 //! `flumen init`: a job from one response.
 
-use std::sync::Arc;
-
 use clap::Args;
 use flumen_codecs::Limits;
 use flumen_codecs::json;
@@ -66,7 +64,7 @@ pub(super) fn init(arguments: Arguments) -> Result<Exit, Exit> {
     }
 
     let probe = Probe::new(detect::has_records);
-    let observer = Arc::new(Console { level: Level::Info });
+    let observer = Console::new(Level::Info);
     let options = Options { observer: Some(observer), inspector: Some(probe.clone()), ..Options::default() };
     let runtime = runtime()?;
     let summary = runtime.block_on(execute(&job, options));

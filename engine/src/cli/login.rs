@@ -1,7 +1,5 @@
 //! `flumen login`.
 
-use std::sync::Arc;
-
 use clap::Args;
 
 use super::console::{Console, GOOD, failed, label, print, show, usage};
@@ -25,7 +23,7 @@ pub(super) fn login(Arguments { job, connection }: Arguments) -> Result<Exit, Ex
     // The refresh token is not set yet.
     let job = job.load(Overrides { lenient: true, ..Overrides::default() }).map_err(|_| Exit::Usage)?;
     let connection = job.connection(connection.as_deref()).map_err(usage)?;
-    let shared = Shared::new(Arc::new(Console { level: Level::Info }));
+    let shared = Shared::new(Console::new(Level::Info));
     let token = runtime()?.block_on(async {
         let login = Login::start(&connection.client, &shared).await.map_err(usage)?;
         show(&format!(

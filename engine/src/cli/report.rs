@@ -74,7 +74,7 @@ fn closing_line(summary: &Summary) -> String {
     } else if summary.elapsed_ms > 0 && rows_out.max(sent) > 1 {
         line += &format!(", {} rows/s", rough(rows_out.max(sent) as f64 / elapsed.as_secs_f64()));
     }
-    if let [step] = &summary.steps[..] {
+    if let ([step], Outcome::Complete) = (&summary.steps[..], summary.outcome) {
         line.extend(step.stopped.iter().filter(|why| *why != "done").map(|why| format!("; {why}")));
     }
     line

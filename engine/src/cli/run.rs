@@ -77,7 +77,7 @@ pub(super) struct Runner {
     pub runtime: Runtime,
     /// What the flags add to a job.
     pub overrides: Overrides,
-    level: Level,
+    console: Arc<Console>,
     control: Control,
     invocation: Invocation,
     summary: Option<SummaryFile>,
@@ -120,7 +120,7 @@ impl Runner {
         Ok(Self {
             runtime: runtime()?,
             overrides: Overrides { limit, restart: restart.unwrap_or_default(), ..Overrides::default() },
-            level: if quiet { Level::Warning } else { levels[usize::from(verbose.min(2))] },
+            console: Console::new(if quiet { Level::Warning } else { levels[usize::from(verbose.min(2))] }),
             invocation: Invocation { command, is_quiet: quiet, is_restart: restart.is_some() },
             summary: summary.as_deref().map(SummaryFile::open).transpose()?,
             watcher: Watcher::start(control.clone(), !quiet)?,
@@ -140,9 +140,8 @@ impl Runner {
     }
 
     pub fn execute(&self, job: Job, inspector: Option<Arc<dyn Inspector>>) -> Result<Summary, Exit> {
-        let observer = Arc::new(Console { level: self.level });
         let options = Options {
-            observer: Some(observer),
+            observer: Some(self.console.clone()),
             control: self.control.clone(),
             inspector,
             ..Options::default()

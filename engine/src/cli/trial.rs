@@ -146,7 +146,7 @@ impl Arguments {
 async fn drive(job: &Job, trial: &Trial<'_>, keeper: &Arc<Gatekeeper>) -> (Summary, BlockBuilder) {
     let (tap, mut rows) = (Tap::default(), BlockBuilder::default());
     let options = Options {
-        observer: Some(Arc::new(Console { level: Level::Info })),
+        observer: Some(Console::new(Level::Info)),
         tap: Some(tap.clone()),
         inspector: Some(keeper.clone()),
         ..Options::default()

@@ -133,7 +133,13 @@ impl Member<'_> {
 ///
 /// Only those whose [`letters`] are `wanted` cost an allocation.
 pub fn envelope_members<'a>(body: &'a [u8], keys: &[Key], wanted: fn(&str) -> bool) -> Vec<Member<'a>> {
-    fn add<'a>(object: &'a [u8], path: &str, depth: usize, wanted: fn(&str) -> bool, out: &mut Vec<Member<'a>>) {
+    fn add<'a>(
+        object: &'a [u8],
+        path: &str,
+        depth: usize,
+        wanted: fn(&str) -> bool,
+        out: &mut Vec<Member<'a>>,
+    ) {
         let mut plain = String::new();
         for (key, value) in span::members(object) {
             plain.clear();

@@ -194,7 +194,9 @@ impl<'a> Listing<'a> {
         });
         let by_header = || {
             let is_set = |value: &http::HeaderValue| !value.is_empty() && value != "null";
-            let is_sign = |name: &str| names_next_page(&String::from_iter(letters(name.trim_start_matches("x-").as_bytes())));
+            let is_sign = |name: &str| {
+                names_next_page(&String::from_iter(letters(name.trim_start_matches("x-").as_bytes())))
+            };
             let (name, _) =
                 self.headers.iter().find(|(name, value)| is_sign(name.as_str()) && is_set(value))?;
             Some(format!("http.headers.{name} IS NOT EMPTY"))

@@ -1,0 +1,303 @@
+//! `flumen get` and `flumen init` on the shapes that real APIs have.
+
+use std::ops::Range;
+
+use flumen_conformance::*;
+
+/// Seven records, three to a page.
+fn page(start: usize) -> Vec<Value> {
+    records(start.min(7)..(start + 3).min(7))
+}
+
+fn records(ids: Range<usize>) -> Vec<Value> {
+    ids.map(|id| json!({"id": id})).collect()
+}
+
+fn after(start: usize) -> Option<usize> {
+    Some(start + 3).filter(|&next| next < 7)
+}
+
+/// Both `get` and the job that `init` prints read all seven records, and `get` asks for no page twice.
+#[track_caller]
+fn reads_all(target: &str, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) {
+    let (server, sandbox) = (Server::start(script), Sandbox::new());
+    sandbox.flumen(["get", &server.url(target)]).run().assert_rows(records(0..7)).assert_says("paginate = ");
+    let mut targets = server.targets();
+    targets.sort();
+    assert!(targets.windows(2).all(|pair| pair[0] != pair[1]) && targets.len() <= 8, "{targets:?}");
+
+    let before = server.count();
+    let job = sandbox.flumen(["init", &server.url(target)]).run();
+    job.assert_success();
+    assert_eq!(server.count(), before + 1);
+    sandbox.job(job.text()).run().assert_rows(records(0..7));
+}
+
+#[test]
+fn link_headers() {
+    reads_all("/items", |request| {
+        let start = request.number("from").unwrap_or(0);
+        let links = after(start).map(|next| format!("</items?from={next}>; rel=\"next\""));
+        links.into_iter().fold(Reply::json(json!(page(start))), |reply, link| reply.header("link", link))
+    });
+}
+
+#[test]
+fn next_urls() {
+    let shapes: [fn(Vec<Value>, Option<String>) -> Value; 5] = [
+        |page, next| json!({"count": 7, "next": next, "results": page}),
+        |page, next| json!({"@odata.context": "x", "value": page, "@odata.nextLink": next}),
+        |page, next| json!({"data": page, "included": [{"id": 9}], "links": {"next": next}}),
+        |page, next| json!({"_embedded": {"things": page}, "_links": {"next": {"href": next}}}),
+        |page, next| json!({"resourceType": "Bundle", "id": "b", "link": [{"relation": "next", "url": next}], "entry": page}),
+    ];
+    for shape in shapes {
+        reads_all("/x", move |request| {
+            let start = request.number("p").unwrap_or(0);
+            Reply::json(shape(page(start), after(start).map(|next| format!("/x?p={next}"))))
+        });
+    }
+}
+
+#[test]
+fn cursors() {
+    type Shape = fn(Vec<Value>, Option<String>) -> Value;
+    let shapes: [(&str, Shape); 4] = [
+        (
+            "cursor",
+            |page, next| json!({"ok": true, "members": page, "response_metadata": {"next_cursor": next.unwrap_or_default()}}),
+        ),
+        ("pageToken", |page, next| json!({"kind": "list", "files": page, "nextPageToken": next})),
+        (
+            "start_cursor",
+            |page, next| json!({"object": "list", "results": page, "has_more": next.is_some(), "next_cursor": next}),
+        ),
+        (
+            "cursor",
+            |page, next| json!({"data": page, "meta": {"has_more": next.is_some(), "next_cursor": next.unwrap_or("9".into())}}),
+        ),
+    ];
+    for (parameter, shape) in shapes {
+        reads_all("/x", move |request| {
+            let start = request.number(parameter).unwrap_or(0);
+            Reply::json(shape(page(start), after(start).map(|next| next.to_string())))
+        });
+    }
+}
+
+fn stripe(request: &Request) -> Reply {
+    let start = request.number("starting_after").map_or(0, |last| last + 1);
+    Reply::json(
+        json!({"object": "list", "data": page(start), "has_more": after(start).is_some(), "url": "/v1/x"}),
+    )
+}
+
+#[test]
+fn the_last_id_as_a_cursor() {
+    reads_all("/v1/x", stripe);
+    let server = Server::start(stripe);
+    let job = format!("[[step]]\nurl = '{}'\nrecords = '$.data'", server.url("/v1/x"));
+    Sandbox::new().job(job).run().assert_code(1).assert_says("query.starting_after");
+}
+
+#[test]
+fn offsets_and_page_numbers() {
+    reads_all("/x", |request| {
+        let start = request.number("offset").unwrap_or(0);
+        Reply::json(json!({"items": page(start), "offset": start, "limit": 3, "total": 7}))
+    });
+    reads_all("/search", |request| {
+        let start = request.number("startAt").unwrap_or(0);
+        Reply::json(json!({"startAt": start, "maxResults": 3, "total": 7, "issues": page(start)}))
+    });
+    reads_all("/x", |request| {
+        let number = request.number("page").unwrap_or(1);
+        Reply::json(json!({"data": page(number * 3 - 3), "meta": {"current_page": number, "last_page": 3}}))
+    });
+    reads_all("/x", |request| {
+        let number = request.number("page").unwrap_or(0);
+        Reply::json(
+            json!({"content": page(number * 3), "number": number, "totalPages": 3, "totalElements": 7}),
+        )
+    });
+    reads_all("/x?_page=1", |request| {
+        Reply::json(json!(page(request.number("_page").unwrap() * 3 - 3))).header("x-total-count", 7)
+    });
+}
+
+#[test]
+fn csv_pages_by_a_header() {
+    let server = Server::start(|request| match request.query("locator") {
+        None => Reply::new("text/csv", "id\n1\n").header("sforce-locator", "MQ"),
+        Some(_) => Reply::new("text/csv", "id\n2\n").header("sforce-locator", "null"),
+    });
+    Sandbox::new()
+        .flumen(["get", &server.url("/results")])
+        .run()
+        .assert_rows([r#"{"id":"1"}"#, r#"{"id":"2"}"#]);
+}
+
+#[test]
+fn graphql_is_sent_only_with_leave() {
+    let server = Server::start(|request| {
+        let start = request.json()["variables"]["c"].as_str().map_or(0, |cursor| cursor.parse().unwrap());
+        let edges: Vec<_> = page(start).into_iter().map(|node| json!({"node": node})).collect();
+        let info = json!({"hasNextPage": after(start).is_some(), "endCursor": (start + 3).to_string()});
+        Reply::json(json!({"data": {"shop": {"id": "s", "orders": {"edges": edges, "pageInfo": info}}}}))
+    });
+    let sandbox = Sandbox::new();
+    let query =
+        json!({"query": "query($c: String) { shop { orders(first: 3, after: $c) { id }} }"}).to_string();
+    let init = || sandbox.flumen(["init", &server.url("/graphql"), "-d", &query]);
+    init().run().assert_code(2).assert_says("--yes");
+    assert_eq!(server.count(), 0);
+    let job = init().args(["--yes"]).run();
+    sandbox.job(job.assert_success().text()).run().assert_rows(records(0..7));
+    assert_eq!(server.requests()[0].text(), query);
+}
+
+#[test]
+fn a_listing_that_cannot_be_followed_never_succeeds() {
+    let replies: [fn() -> Reply; 5] = [
+        || Reply::json(json!({"data": page(0), "total": 7})),
+        || Reply::json(json!({"entries": page(0), "cursor": "abc", "has_more": true})),
+        || Reply::json(json!({"hits": {"total": {"value": 7}, "hits": page(0)}})),
+        || Reply::json(json!({"records": page(0), "offset": "itr/rec"})),
+        || Reply::json(json!(page(0))).header("x-next-cursor", "abc"),
+    ];
+    for reply in replies {
+        let (server, sandbox) = (Server::start(move |_| reply()), Sandbox::new());
+        let get = || sandbox.flumen(["get", &server.url("/x")]);
+        get()
+            .args(["-o", "out.csv"])
+            .run()
+            .assert_code(1)
+            .assert_says("more records")
+            .assert_says("--one-page");
+        assert!(!sandbox.exists("out.csv"));
+        get().args(["--limit", "5"]).run().assert_code(1);
+        get().args(["--limit", "2"]).run().assert_rows(records(0..2));
+        get().args(["--one-page"]).run().assert_rows(page(0));
+        let job = sandbox.flumen(["init", &server.url("/x")]).run();
+        sandbox.job(job.assert_says("does not show how").text()).run().assert_code(1);
+    }
+}
+
+#[test]
+fn records_are_not_guessed() {
+    let order = json!({"id": 1, "total": 99, "items": page(0)});
+    let bodies =
+        [order.clone(), json!({"users": page(0), "groups": page(3)}), json!({"data": [], "total": 0})];
+    let server = Server::start(move |request| Reply::json(&bodies[request.number("n").unwrap()]));
+    let get = |target| Sandbox::new().flumen(["get", &server.url(target)]).run();
+    get("/x?n=0").assert_rows([order]).assert_says("a single record");
+    get("/x?n=1").assert_code(1).assert_says("$.users, $.groups");
+    get("/groups?n=1").assert_rows(page(3));
+    get("/x?n=2").assert_rows([""; 0]);
+    let sandbox = Sandbox::new();
+    let chosen =
+        sandbox.flumen(["get", &server.url("/x?n=1"), "--records", "$.users", "--field", "n=$.id", "-q"]);
+    assert_eq!(chosen.run().assert_rows((0..3).map(|n| json!({"n": n}))).stderr, "");
+}
+
+#[test]
+fn an_error_in_a_200_fails() {
+    let server = Server::start(|request| match request.path() {
+        "/slack" => Reply::json(json!({"ok": false, "error": "not_authed"})),
+        "/graphql" => Reply::json(json!({"errors": [{"message": "no such field"}]})),
+        _ => Reply::new("text/html", "<!DOCTYPE html><title>Sign in</title>"),
+    });
+    for (path, text) in [("/slack", "not_authed"), ("/graphql", "no such field"), ("/login", "Sign in")] {
+        Sandbox::new().flumen(["get", &server.url(path)]).run().assert_code(1).assert_says(text);
+    }
+}
+
+#[test]
+fn a_big_export_is_downloaded_once() {
+    let rows: Vec<_> =
+        (0..110_000).map(|id| format!(r#"{{"id":{id},"n":1e400,"t":"{:80}"}}"#, "],\\\"")).collect();
+    let (lines, list) = (rows.join("\n"), rows.join(","));
+    let server = Server::start(move |request| match request.path() {
+        "/lines" => Reply::new("application/octet-stream", lines.clone()),
+        "/whole" => Reply::json(format!(r#"{{"data":[{list}],"next":null}}"#)),
+        _ => Reply::json(format!(r#"{{"data":[{list}],"next":"/more?page=2"}}"#)),
+    });
+    let sandbox = Sandbox::new();
+    for path in ["/lines", "/whole"] {
+        sandbox.flumen(["get", &server.url(path)]).run().assert_rows(&rows);
+    }
+    sandbox.flumen(["get", &server.url("/first")]).run().assert_code(1).assert_says("more records");
+    assert_eq!(server.targets(), ["/lines", "/whole", "/first"]);
+}
+
+#[test]
+fn an_endless_feed_gives_rows_and_a_job() {
+    let server = Server::start(|request| {
+        let (media, first) = match request.path() {
+            "/events" => ("text/event-stream", "data: {\"seq\":1}\n\n"),
+            _ => ("application/json", "{\"seq\":1}\n"),
+        };
+        Reply::new(media, first.repeat(2)).close_delimited().stall_after(first.len())
+    });
+    let sandbox = Sandbox::new();
+    for path in ["/events", "/changes"] {
+        sandbox.flumen(["get", &server.url(path), "--limit", "1"]).run().assert_rows([r#"{"seq":1}"#]);
+        let job = sandbox.flumen(["init", &server.url(path)]).run();
+        assert!(job.assert_success().text().contains(r#"seq = "$.seq""#), "{job:?}");
+    }
+    assert_eq!(server.count(), 4);
+}
+
+#[test]
+fn the_first_request_is_retried() {
+    let server = Server::start(|request| match request.index {
+        0 => Reply::empty(503),
+        1 => Reply::json(json!({"data": page(0)})).cut_after(12),
+        _ => Reply::json(json!({"data": page(0)})),
+    });
+    Sandbox::new()
+        .flumen(["get", &server.url("/x")])
+        .run()
+        .assert_rows(page(0))
+        .assert_says("3 requests (2 retries)");
+}
+
+#[test]
+fn flags_are_text_and_secrets_stay_hidden() {
+    let server = Server::start(|request| match request.path() {
+        "/echo" => Reply::json(json!({"error": "bad tok-12345 or key-67890 or hunter22"})).status(400),
+        _ => Reply::json(json!([{"id": 1, "user": {"name": "a", "tags": []}, "user_name": 2, "a b": null}])),
+    });
+    let sandbox = Sandbox::new();
+    let run = |command: &[&str], path: &str| {
+        let url = server.url(&format!("{path}?q={{{{env.HOME}}}}&api_key=key-67890"));
+        let headers = ["-H", "Authorization: Bearer tok-12345", "-H", "X-Note: {{ env.HOME }}"];
+        let outcome = sandbox.flumen(command).args([url]).args(headers).run();
+        outcome.assert_hides("tok-12345").assert_hides("key-67890");
+        outcome
+    };
+    run(&["get", "-vv"], "/x").assert_success();
+    run(&["get"], "/echo").assert_code(1);
+    run(&["init", "-y", "-d", r#"{"password":"hunter22"}"#], "/echo").assert_code(1).assert_hides("hunter22");
+    let job = run(&["init"], "/x");
+    let outcome = sandbox.job(job.text()).env("API_TOKEN", "tok-12345").env("API_KEY", "key-67890").run();
+    outcome.assert_rows([r#"{"id":1,"user_name_":"a","user_tags":[],"user_name":2,"a b":null}"#]);
+    for request in server.requests() {
+        assert_eq!(request.query("q").unwrap(), "{{env.HOME}}");
+        assert_eq!(request.query("api_key").unwrap(), "key-67890");
+        assert_eq!(request.header("x-note"), Some("{{ env.HOME }}"));
+        assert_eq!(request.header("authorization"), Some("Bearer tok-12345"));
+    }
+    run(&["get", "-H", "tok-12345"], "/x").assert_code(2);
+}
+
+#[test]
+fn a_private_certificate_needs_ca_or_k() {
+    let (authority, sandbox) = (Authority::new("ca"), Sandbox::new());
+    let server = Server::start_tls(authority.loopback().server_config(), |_| Reply::json(json!(page(0))));
+    sandbox.write("ca.pem", authority.pem());
+    let get = || sandbox.flumen(["get", &server.url("/x")]);
+    get().run().assert_code(1);
+    get().args(["--ca", "ca.pem"]).run().assert_rows(page(0));
+    assert_eq!(get().args(["-k"]).run().assert_rows(page(0)).stderr.matches("warning").count(), 1);
+}
