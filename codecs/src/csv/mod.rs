@@ -109,7 +109,8 @@ impl Csv {
         buffer.drain(..buffer.len() - rest.len());
         self.buffer = buffer;
         result?;
-        if self.buffer.len() > self.limit.max(MARKUP_SAMPLE) { Err(self.too_long()) } else { Ok(()) }
+        let is_sampling = matches!(self.stage, Stage::Start);
+        if !is_sampling && self.buffer.len() > self.limit.max(16) { Err(self.too_long()) } else { Ok(()) }
     }
 
     /// Takes from `rest` all that is complete.

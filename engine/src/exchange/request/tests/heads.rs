@@ -41,7 +41,7 @@ fn urls_are_joined_and_filled() {
 #[test]
 fn errors_name_their_setting() {
     for (step, says) in [
-        ("url = '/a'", "`url`: the URL does not start with http:// or https://, and its connection has no"),
+        ("url = '/a'", "`url`: the URL does not start with http:// or https://; write it whole"),
         ("base_url = 'h'\nurl = '/a'", "`base_url`: the URL does not start"),
         ("url = 'http://h/a/{{ dots }}'", "`url`: `dots` makes the segment `..`"),
         ("url = 'http://h/{{ nil | optional }}'", "`url`: `| optional` can drop only"),
