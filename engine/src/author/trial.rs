@@ -93,6 +93,7 @@ impl Planner for Trial<'_> {
             stages: Vec::new(),
             output: OutputSettings::default(),
             rejects: OutputSettings::default(),
+            may_reject: true,
             max_rejects: None,
         };
         if self

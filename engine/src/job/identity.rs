@@ -28,6 +28,8 @@ pub(super) struct Identity {
     pub setup: u64,
     /// Of those, and all else that gives a position its meaning.
     pub fingerprint: u64,
+    /// What shapes its requests and rows, other than as a credential.
+    pub needs: BTreeSet<Need>,
 }
 
 /// A hash of settings, and what their values depend on.
@@ -35,12 +37,15 @@ struct Digest<'a> {
     reader: &'a Reader<'a>,
     hasher: XxHash3_64,
     needs: BTreeSet<Need>,
+    /// The variables of its ways to log in.
+    accounts: BTreeSet<Need>,
 }
 
 impl Identity {
     /// `secrets` is what feeds the job's credentials, which may change between runs.
     pub fn of(reader: &Reader, secrets: &BTreeSet<Need>) -> Self {
-        let mut digest = Digest { reader, hasher: XxHash3_64::new(), needs: BTreeSet::new() };
+        let (needs, accounts) = Default::default();
+        let mut digest = Digest { reader, hasher: XxHash3_64::new(), needs, accounts };
         for step in reader.root.items_of("step") {
             let name = reader.get(step, "name", Reader::text).unwrap_or_default();
             if reader.is_capture(step) && secrets.contains(&Need::Var(name)) {
@@ -55,8 +60,8 @@ impl Identity {
             .for_each(|table| digest.add_keys(table));
 
         let overrides = reader.overrides;
-        let values: Vec<_> =
-            digest.needs.difference(secrets).filter_map(|need| value_of(reader, need)).collect();
+        let needs = digest.needs.union(&digest.accounts).filter(|need| !secrets.contains(need));
+        let values: Vec<_> = needs.filter_map(|need| value_of(reader, need)).collect();
         let place = |table, given: &Option<PathBuf>| {
             let written = |key| reader.root.get(table)?.get(key)?.scalar().map(without_login);
             given.as_deref().map(absolute).ok_or(["path", "database", "table"].map(written))
@@ -65,7 +70,7 @@ impl Identity {
         let setup =
             hash(&(values, place("input", &overrides.input), place("output", &overrides.output), shard));
         let replay = overrides.replay.as_deref().map(absolute);
-        Self { setup, fingerprint: hash(&(digest.hasher.finish(), setup, replay)) }
+        Self { setup, fingerprint: hash(&(digest.hasher.finish(), setup, replay)), needs: digest.needs }
     }
 }
 
@@ -106,7 +111,7 @@ impl Digest<'_> {
 
     /// Of a way to log in, only the variables count: they may choose the account.
     fn add_login(&mut self, node: &Node) {
-        self.needs.extend(self.reader.needs(node).into_iter().filter(|need| matches!(need, Need::Var(_))));
+        self.accounts.extend(self.reader.needs(node).into_iter().filter(|need| matches!(need, Need::Var(_))));
     }
 }
 

@@ -120,7 +120,9 @@ impl Reader<'_> {
         let is_secret = |name: &&String| secrets.contains(&Need::Var((*name).clone()));
         let secret_vars: Vec<_> = layout.captures.iter().filter(is_secret).cloned().collect();
 
-        let Identity { setup, fingerprint } = Identity::of(self, &secrets);
+        let Identity { setup, fingerprint, needs } = Identity::of(self, &secrets);
+        let is_login = |name: &&String| !needs.contains(&Need::Var((*name).clone()));
+        let logins = secret_vars.iter().filter(is_login).cloned().collect();
         // Text that is no file has nothing else to tell it from other such jobs.
         let state_key = hash(&(stem, setup, stem.is_none().then_some(fingerprint)));
 
@@ -138,6 +140,7 @@ impl Reader<'_> {
             captures_before: before.to_vec(),
             captures_after: after.to_vec(),
             secret_vars,
+            logins,
             limits,
             name,
         }

@@ -172,8 +172,8 @@ impl Reader<'_> {
         Some(OutputSettings { format, write, ..OutputSettings::file(path) })
     }
 
-    /// `[rejects]`, for a job called `name`.
-    pub fn rejects(&self, name: &str, output: WriteMode, flow: Flow) -> Option<OutputSettings> {
+    /// `[rejects]`, for a job called `name`. `adds` says that a run does not replace what earlier runs did.
+    pub fn rejects(&self, name: &str, adds: bool, flow: Flow) -> Option<OutputSettings> {
         let path = match self.root.get("rejects").and_then(|rejects| rejects.get("path")) {
             Some(node) if node.scalar() == Some("-") => {
                 return self.fail(node.span, "rejects go to a file", "give its path");
@@ -181,10 +181,12 @@ impl Reader<'_> {
             Some(node) => self.path(node)?,
             None => self.sources[0].dir.join(format!("{name}.rejects.ndjson")),
         };
-        let adds =
-            (output != WriteMode::Replace || flow.adds_because.is_some()) && self.overrides.replay.is_none();
+        let path = self.for_shard(&path);
+        let place = |path: &Path| place_of(&Target::File(path.into()));
+        // Only a replay of the file itself has seen all that it replaces.
+        let adds = self.overrides.replay.as_ref().map_or(adds, |replay| place(replay) != place(&path));
         let write = if adds { WriteMode::Append } else { WriteMode::Replace };
-        Some(OutputSettings { write, follow: flow.follows, ..OutputSettings::rejects(self.for_shard(&path)) })
+        Some(OutputSettings { write, follow: flow.follows, ..OutputSettings::rejects(path) })
     }
 
     /// `path` with this run's shard before its extensions, unless it is a device or a pipe.

@@ -5,7 +5,7 @@ use super::output::{Claim, Flow};
 use super::problem::Problem;
 use super::reader::{Reader, Stage};
 use super::scope::Rows;
-use crate::exchange::plan::{Action, Policy, StepPlan};
+use crate::exchange::plan::{Action, Mode, Policy, StepPlan};
 use crate::run::plan::{Outline, Pipeline, Source, StagePlan};
 use crate::store::input;
 use crate::store::{OutputSettings, Target, WriteMode};
@@ -49,11 +49,11 @@ impl Reader<'_> {
             "the output".into(),
             &mut claims,
         );
-        let rejects = self.rejects(
-            &outline.name,
-            output.as_ref().map_or(WriteMode::Replace, |output| output.write),
-            flow,
-        );
+        let mut outputs = stages.iter().flat_map(|stage| &stage.output).chain(&output);
+        let adds = flow.adds_because.is_some()
+            || stages.iter().any(|stage| stage.step.mode == Mode::Send)
+            || outputs.any(|output| output.write != WriteMode::Replace);
+        let rejects = self.rejects(&outline.name, adds, flow);
         let max_rejects = self.root.get("rejects").and_then(|rejects| self.get(rejects, "max", Self::count));
         let may_reject = stages.iter().any(|stage| stage.step.applies(Policy::Reject));
         if let Some(node) = self.root.get("rejects").filter(|_| is_complete && !may_reject) {
@@ -83,8 +83,18 @@ impl Reader<'_> {
         if let Some(limit) = limit {
             *limit = limit.iter().copied().chain(self.overrides.limit).min();
         }
-        Some(Pipeline { source, stages, output: output?, rejects: rejects?, max_rejects })
-            .filter(|_| is_complete)
+        let may_reject = may_reject || source.replay.is_some();
+        let pipeline =
+            Pipeline { source, stages, output: output?, rejects: rejects?, may_reject, max_rejects };
+        if pipeline.source.replay.is_some()
+            && pipeline.rejects.write == WriteMode::Replace
+            && pipeline.stages.iter().any(|stage| stage.step.limit.is_some())
+        {
+            let message =
+                "this replay replaces the file that it reads, so the rejects behind a limit would be lost";
+            self.error(None, message, "remove the limit, or move the file and replay it from there");
+        }
+        Some(pipeline).filter(|_| is_complete)
     }
 
     fn flow(&self, steps: &[(&Node, &str)]) -> Flow {

@@ -3,12 +3,16 @@
 use std::cmp::Ordering;
 
 use bytes::Bytes;
-use jiff::Timestamp;
+use flumen_codecs::json::span;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::exchange::plan::StepPlan;
 use crate::exchange::{Bookmarks, Mark};
 use crate::expr::time::Time;
 use crate::expr::{self, Globals};
+
+/// A number that would be a time further ahead than this is an ID.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_hours(1);
 
 /// Takes one `mark` of `step` into `bookmarks`.
 pub(super) fn apply(bookmarks: &mut Bookmarks, step: &StepPlan, mark: &Mark, started: Option<Timestamp>) {
@@ -23,6 +27,8 @@ pub(super) fn apply(bookmarks: &mut Bookmarks, step: &StepPlan, mark: &Mark, sta
         let ceiling = started.filter(|_| !step.response.stream.follow);
         if let Some((time, ceiling)) = Time::from_json(&value).zip(ceiling)
             && time.timestamp() > ceiling
+            && (time.timestamp() < Timestamp::now() + CLOCK_SKEW
+                || Time::parse(&span::text(&value)).is_some())
         {
             value = time.with_timestamp(ceiling).to_json();
         }

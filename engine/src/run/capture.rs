@@ -7,7 +7,7 @@ use flumen_codecs::Block;
 use flumen_codecs::json::span::{self, Kind};
 
 use super::Halt;
-use super::control::StepBoard;
+use super::control::{FAILED, StepBoard};
 use crate::exchange::{self, Step, Unit, Work};
 use crate::secret;
 
@@ -15,15 +15,21 @@ use crate::secret;
 const SHORTEST_SECRET: usize = 8;
 
 /// Makes the step's request, and gives the value of its variable. That is null if the request was skipped.
-pub(super) async fn run(step: Step, board: &StepBoard) -> Result<Bytes, Halt> {
+///
+/// A failure comes with the status of its response.
+pub(super) async fn run(step: Step, board: &StepBoard) -> Result<Bytes, (Halt, Option<u16>)> {
     let step = Arc::new(step);
     let unit = Arc::new(Unit::new(0, Block::of(b"null").into(), 0));
     unit.become_oldest();
-    let permit =
-        step.try_start().ok_or_else(|| Halt::Failed("a capture needs a concurrency of one".into()))?;
+    let permit = step
+        .try_start()
+        .ok_or_else(|| (Halt::Failed("a capture needs a concurrency of one".into()), None))?;
     let outcome = exchange::run(step.clone(), unit.clone(), Work::default(), permit).await;
-    *board.stopped.lock() = Some(outcome.as_ref().map_or("failed".into(), ToString::to_string));
-    outcome.map_err(|failure| Halt::Failed(format!("{}: {}", step.plan.name, failure.message())))?;
+    *board.stopped.lock() = Some(outcome.as_ref().map_or(FAILED.into(), ToString::to_string));
+    outcome.map_err(|failure| {
+        let status = failure.answer().map(|answer| answer.status.as_u16());
+        (Halt::Failed(format!("{}: {}", step.plan.name, failure.message())), status)
+    })?;
     let effect = unit.take().effect;
     let mut counts = board.counts.lock();
     (counts.skipped, counts.continued) = (effect.skipped, effect.continued);

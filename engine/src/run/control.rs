@@ -13,6 +13,9 @@ use crate::client::Shared;
 use crate::exchange::Stats;
 use crate::exchange::plan::Mode;
 
+/// Why the step that failed a run stopped.
+pub(super) const FAILED: &str = "failed";
+
 /// A handle on one run. Clones share it, and any thread may use them.
 #[derive(Clone, Debug, Default)]
 pub struct Control(Arc<Inner>);

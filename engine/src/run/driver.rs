@@ -6,11 +6,11 @@ use std::task::{Context, Poll};
 use flumen_codecs::Block;
 use tokio::sync::watch;
 
-use super::control::Control;
+use super::control::{Control, FAILED};
 use super::source::Source;
 use super::stage::{Delivery, Failed, Stage};
 use super::tap::Tap;
-use super::{Halt, bookmarks, saved};
+use super::{Halt, bookmarks, rejects, saved};
 use crate::client::Level;
 use crate::exchange::plan::Policy;
 use crate::exchange::{Bookmarks, Effect, Severity};
@@ -45,7 +45,7 @@ pub(super) struct Driver {
 pub(super) struct Outputs {
     /// For each stage, its own.
     pub own: Vec<Option<usize>>,
-    pub rejects: usize,
+    pub rejects: Option<usize>,
     pub max_rejects: Option<u64>,
     pub last: Last,
 }
@@ -90,6 +90,12 @@ impl Driver {
         is_news
     }
 
+    /// For the input and then each stage: its `limit`, and how many rows count towards that.
+    pub fn limits(&self) -> impl Iterator<Item = (Option<u64>, u64)> {
+        let stages = self.stages.iter().map(|stage| (stage.step.plan.limit, stage.counted()));
+        [(self.source.limit(), self.source.saved.counts.rows_in)].into_iter().chain(stages)
+    }
+
     pub fn snapshot(&mut self) -> Result<saved::Rows, Halt> {
         let stages = self.stages.iter_mut().map(Stage::snapshot).collect::<Result<_, _>>();
         Ok(saved::Rows {
@@ -105,10 +111,11 @@ impl Driver {
     /// One pass over the stages, last first so that each finds room. Says whether anything has moved.
     fn round(&mut self, store: &mut Store, cx: &mut Context<'_>) -> Result<bool, Halt> {
         let mut has_moved = false;
+        let position = self.source.saved.position;
         // Acknowledgements are journalled whatever has become of the outputs.
         for (index, stage) in self.stages.iter_mut().enumerate() {
             has_moved |= stage.poll_units(cx, |ack| {
-                Ok::<_, Halt>(store.journal(&saved::encode(&(index, ack)).map_err(Halt::Failed)?)?)
+                Ok::<_, Halt>(store.journal(&saved::encode(&(index, ack, position)).map_err(Halt::Failed)?)?)
             })?;
         }
         for index in (0..self.stages.len()).rev() {
@@ -128,11 +135,12 @@ impl Driver {
             return Ok(has_moved);
         }
         self.close_before_limits();
-        let mut is_last = self.source.saved.is_done || self.source_fault.is_some();
+        let mut is_last =
+            self.source.saved.is_done || self.source_fault.is_some() || self.source.is_waiting();
         for stage in &mut self.stages {
             has_moved |= stage.start_units(is_last, cx);
             is_last &= stage.is_idle();
-            if is_last && self.source_fault.is_none() {
+            if is_last && self.source.saved.is_done {
                 stage.conclude();
             }
         }
@@ -158,7 +166,12 @@ impl Driver {
         if self.source.is_proven && (is_blocked || !self.has_room(0, store, cx)?) {
             return Ok(false);
         }
-        match self.source.poll_next(cx, &self.globals) {
+        // A feed never ends, and its rows have no order.
+        let is_drained = || {
+            self.stages.iter().all(Stage::is_idle)
+                || self.stages.iter().any(|stage| stage.step.plan.response.stream.follow)
+        };
+        match self.source.poll_next(cx, &self.globals, is_drained) {
             Poll::Pending => return Ok(false),
             Poll::Ready(Err(fault)) => self.source_fault = Some(fault),
             Poll::Ready(Ok(intake)) => {
@@ -174,7 +187,10 @@ impl Driver {
         Ok(true)
     }
 
-    fn pass_on(&mut self, index: usize, delivery: Delivery, store: &mut Store) -> Result<(), Halt> {
+    fn pass_on(&mut self, index: usize, mut delivery: Delivery, store: &mut Store) -> Result<(), Halt> {
+        if !delivery.effect.rejects.is_empty() {
+            delivery.effect.rejects = rejects::seal(&delivery.effect.rejects, index == 0);
+        }
         for mark in &delivery.marks {
             bookmarks::apply(
                 &mut self.bookmarks,
@@ -203,14 +219,14 @@ impl Driver {
             own.into_iter().for_each(|own| store.write(own, block.clone()));
             self.push(next, block, store);
         }
-        if effect.rejects.is_empty() {
+        let Some(rejects) = self.outputs.rejects.filter(|_| !effect.rejects.is_empty()) else {
             return Ok(());
-        }
-        effect.rejects.drain().for_each(|block| store.write(self.outputs.rejects, block));
+        };
+        effect.rejects.drain().for_each(|block| store.write(rejects, block));
         self.check_rejects()
     }
 
-    fn check_rejects(&self) -> Result<(), Halt> {
+    pub fn check_rejects(&self) -> Result<(), Halt> {
         let of_steps: u64 = self.stages.iter().map(|stage| stage.board.counts.lock().rejected).sum();
         match (of_steps + self.source.saved.counts.rejected, self.outputs.max_rejects) {
             (rejected, Some(max)) if rejected > max => Err(Halt::Failed(format!(
@@ -265,7 +281,7 @@ impl Driver {
             }
             _ => {}
         }
-        *stage.board.stopped.lock() = Some("failed".into());
+        *stage.board.stopped.lock() = Some(FAILED.into());
         let status = failure.answer().map(|answer| answer.status.as_u16());
         let before = std::mem::replace(&mut self.failed_status, status);
         // What an earlier step or capture gave may have expired since. If it failed like this then, it has not.

@@ -12,6 +12,7 @@ mod ledger;
 mod occurrences;
 pub mod plan;
 mod rehearsal;
+mod rejects;
 mod saved;
 mod session;
 mod source;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 /// Counts requests by their hash. The hashes are kept in a file beside the state, so that a checkpoint need only
@@ -18,7 +19,8 @@ pub(super) struct Occurrences {
 impl Occurrences {
     /// Continues after the first `total` hashes in the file at `path`.
     pub fn open(path: PathBuf, total: u64) -> io::Result<Self> {
-        let mut file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
+        let mut file =
+            File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(&path)?;
         let mut counts = HashMap::new();
         let mut reader = io::BufReader::new(&file);
         for _ in 0..total {

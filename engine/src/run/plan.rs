@@ -49,6 +49,8 @@ pub struct Outline {
     pub captures_after: Vec<String>,
     /// The variables that feed a credential: captures whose whole response is a secret, and their fields.
     pub secret_vars: Vec<String>,
+    /// Those of them that feed nothing else, so that an unfinished run can capture them anew.
+    pub logins: Vec<String>,
     /// `[max_size]`.
     pub limits: Limits,
 }
@@ -75,8 +77,10 @@ pub struct Pipeline {
     pub stages: Vec<StagePlan>,
     /// `[output]`, or standard output.
     pub output: OutputSettings,
-    /// `[rejects]`. They are appended to when the output is, except in a replay.
+    /// `[rejects]`. They are replaced only by a run that replaces all that it writes, and by a replay of them.
     pub rejects: OutputSettings,
+    /// Whether a row can be rejected. If not, the file is left alone.
+    pub may_reject: bool,
     /// `rejects.max`.
     pub max_rejects: Option<u64>,
 }

@@ -32,6 +32,10 @@ pub(super) struct Unfinished {
     pub spoiled: Option<String>,
     /// The status of the response that failed it.
     pub failed_status: Option<u16>,
+    /// Whether the rejects are one of its outputs.
+    pub keeps_rejects: bool,
+    /// The `limit` of the input, and then of each stage.
+    pub limits: Vec<Option<u64>>,
     pub rows: Rows,
 }
 
@@ -64,6 +68,10 @@ pub(super) struct Source {
     /// The rows read, those of other shards too.
     pub read: u64,
     pub is_done: bool,
+    /// Whether it came to its own end, rather than to a limit.
+    pub is_exhausted: bool,
+    /// The furthest place that rows in the journal came from, while that is past `position`.
+    pub sent_through: Option<input::Position>,
     pub counts: Counts,
 }
 
@@ -93,8 +101,8 @@ pub(super) struct Unit {
     pub position: Option<Box<Position>>,
 }
 
-/// An entry of the journal: the index of a stage, and what it had acknowledged.
-pub(super) type Entry = (usize, Ack);
+/// An entry of the journal: the index of a stage, what it had acknowledged, and where the input stood.
+pub(super) type Entry = (usize, Ack, Option<input::Position>);
 
 impl Rows {
     /// Whether anything would be lost or repeated by starting over.

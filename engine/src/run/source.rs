@@ -1,41 +1,39 @@
 //! Where a run's rows come from: its input, a replay of rejects, or nothing.
 
+use std::future::poll_fn;
 use std::path::Path;
 use std::task::{Context, Poll, ready};
 
-use flumen_codecs::json::{self, span};
 use flumen_codecs::{Block, BlockBuilder, Limits};
 
 use super::Halt;
 use super::plan::{self, InputPlan};
+use super::rejects::{INPUT, Replay};
 use super::saved;
 use crate::exchange::plan::Policy;
 use crate::exchange::{Effect, text_record, write_with_error};
 use crate::expr::{Globals, Scope};
 use crate::secret;
-use crate::store::input::{self, Item, Reader};
-
-/// What stands for the input in the rejects, where a step's name would.
-const INPUT: &str = "input";
+use crate::store::input::{self, InputSettings, Item, Position, Reader};
 
 pub(super) struct Source {
     kind: Kind,
     reader: Option<Reader>,
+    /// A broken line that goes on past all steps, and so must not overtake the rows in them.
+    waiting: Option<Item>,
     pub saved: saved::Source,
     /// False until the input has shown itself to be the one that an earlier run read.
     pub is_proven: bool,
     /// Whether it is standard input, which cannot be read twice.
     pub is_fleeting: bool,
     repeats: bool,
-    limits: Limits,
 }
 
 enum Kind {
     /// The first step runs once.
     Once,
     Input(Box<InputPlan>),
-    /// With the names of the steps.
-    Replay(Vec<String>),
+    Replay(Box<Replay>),
 }
 
 /// What one read brought.
@@ -48,30 +46,36 @@ pub(super) struct Intake {
 }
 
 impl Source {
+    /// One that `is_over` has given all its rows in an earlier run, and is not opened again.
     pub fn open(
         plan: plan::Source,
         steps: Vec<String>,
         mut saved: saved::Source,
         limits: Limits,
+        is_over: bool,
     ) -> Result<Self, Halt> {
-        let settings = plan.replay.as_ref().or(plan.input.as_ref().map(|input| &input.settings));
-        let reader = settings
-            .map(|settings| Reader::open(settings, limits, saved.position))
-            .transpose()
-            .map_err(halt)?;
-        let origin = settings.map(|settings| &settings.source);
-        let is_fleeting = matches!(origin, Some(input::Source::File(file)) if !file.path.as_deref().is_some_and(Path::is_file));
-        let is_stored = matches!(origin, Some(input::Source::File(_) | input::Source::Range(_)));
-        let (is_proven, repeats) =
-            (saved.position.is_none(), is_stored && !is_fleeting && plan.replay.is_none());
+        let open = |settings| Reader::open(settings, limits, saved.position);
+        let reader = plan.settings().filter(|_| !is_over).map(open).transpose().map_err(halt)?;
+        let (is_proven, is_fleeting, repeats) =
+            (saved.position.is_none(), plan.is_fleeting(), plan.repeats());
         // Even an input that was read to its end is checked.
         saved.is_done &= reader.is_none();
         let kind = match (plan.replay, plan.input) {
-            (Some(_), _) => Kind::Replay(steps),
+            (Some(_), input) => Kind::Replay(Box::new(Replay { steps, input, limits })),
             (None, Some(input)) => Kind::Input(Box::new(input)),
             (None, None) => Kind::Once,
         };
-        Ok(Self { kind, reader, saved, is_proven, is_fleeting, repeats, limits })
+        Ok(Self { kind, reader, waiting: None, saved, is_proven, is_fleeting, repeats })
+    }
+
+    /// `input.limit`.
+    pub fn limit(&self) -> Option<u64> {
+        if let Kind::Input(input) = &self.kind { input.limit } else { None }
+    }
+
+    /// Whether its next row waits for those before it to be written.
+    pub fn is_waiting(&self) -> bool {
+        self.waiting.is_some()
     }
 
     pub fn is_replay(&self) -> bool {
@@ -94,28 +98,48 @@ impl Source {
 
     /// Reads no further.
     pub fn close(&mut self) {
-        (self.saved.is_done, self.is_proven, self.reader) = (true, true, None);
+        (self.saved.is_done, self.is_proven, self.reader, self.waiting) = (true, true, None, None);
     }
 
     /// The next rows. After an error the position is still before them.
-    pub fn poll_next(&mut self, cx: &mut Context<'_>, globals: &Globals) -> Poll<Result<Intake, Halt>> {
+    ///
+    /// While it [`is_waiting`](Self::is_waiting), it wakes nobody: the caller asks again when rows have left.
+    pub fn poll_next(
+        &mut self,
+        cx: &mut Context<'_>,
+        globals: &Globals,
+        is_drained: impl FnOnce() -> bool,
+    ) -> Poll<Result<Intake, Halt>> {
         let mut intake = Intake::default();
         let Some(reader) = &mut self.reader else {
             intake.rows.push((0, Block::of(b"null")));
             self.close();
             return Poll::Ready(Ok(intake));
         };
-        let Some(item) = ready!(reader.poll_next(cx)).transpose().map_err(halt)? else {
+        let next = match self.waiting.take() {
+            None => ready!(reader.poll_next(cx)).transpose().map_err(halt)?,
+            waiting => waiting,
+        };
+        self.saved.is_exhausted = next.is_none();
+        let Some(item) = next else {
             self.close();
             return Poll::Ready(Ok(intake));
         };
-        let mut saved = saved::Source { position: Some(reader.position()), ..self.saved };
+        if matches!((&self.kind, &item), (Kind::Input(input), Item::Invalid { .. }) if input.on_error == Policy::Continue)
+            && !is_drained()
+        {
+            (self.waiting, self.is_proven) = (Some(item), true);
+            return Poll::Pending;
+        }
+        let position = reader.position();
+        let sent_through = self.saved.sent_through.filter(|through| through.items() > position.items());
+        let mut saved = saved::Source { position: Some(position), sent_through, ..self.saved };
         match (&self.kind, item) {
             (Kind::Input(input), item) => take(input, item, globals, &mut saved, &mut intake)?,
-            (Kind::Replay(steps), Item::Rows(block)) => {
+            (Kind::Replay(replay), Item::Rows(block)) => {
                 for line in &block {
                     saved.counts.rows_in += 1;
-                    replay(steps, line, &self.limits, &mut intake).map_err(|why| {
+                    replay.take(line, globals, &mut intake).map_err(|why| {
                         Halt::Failed(format!("reject {} cannot be replayed: {why}", saved.counts.rows_in))
                     })?;
                 }
@@ -129,6 +153,36 @@ impl Source {
             self.close();
         }
         Poll::Ready(Ok(intake))
+    }
+}
+
+impl plan::Source {
+    fn settings(&self) -> Option<&InputSettings> {
+        self.replay.as_ref().or(self.input.as_ref().map(|input| &input.settings))
+    }
+
+    /// Whether it is a pipe, which cannot be read twice.
+    pub(super) fn is_fleeting(&self) -> bool {
+        let origin = self.settings().map(|settings| &settings.source);
+        matches!(origin, Some(input::Source::File(file)) if !file.path.as_deref().is_some_and(Path::is_file))
+    }
+
+    /// Whether it is a file or a range. Rejects and tables may be changed by the run itself.
+    pub(super) fn is_stored(&self) -> bool {
+        let origin = self.settings().map(|settings| &settings.source);
+        self.replay.is_none() && matches!(origin, Some(input::Source::File(_) | input::Source::Range(_)))
+    }
+
+    /// Whether the same position always gives the same rows.
+    pub(super) fn repeats(&self) -> bool {
+        self.is_stored() && !self.is_fleeting()
+    }
+
+    /// Reads up to `position`, to prove that the rows before it are the same. Says whether more follow.
+    pub(super) async fn confirm(&self, position: Option<Position>, limits: Limits) -> Result<bool, Halt> {
+        let Some(settings) = self.settings() else { return Ok(false) };
+        let mut reader = Reader::open(settings, limits, position).map_err(halt)?;
+        Ok(poll_fn(|cx| reader.poll_next(cx)).await.transpose().map_err(halt)?.is_some())
     }
 }
 
@@ -186,30 +240,6 @@ fn take(
     saved.counts.rows_in += taken as u64;
     saved.is_done = input.limit == Some(saved.counts.rows_in);
     intake.effect.has_gap = saved.is_done;
-    Ok(())
-}
-
-/// Sends the row of one reject to its step. What no step can take stays a reject.
-fn replay(steps: &[String], line: &[u8], limits: &Limits, intake: &mut Intake) -> Result<(), String> {
-    let (Some(step), Some(row)) = (span::member(line, "step").map(span::text), span::member(line, "row"))
-    else {
-        return Err("it lacks `step` or `row`; `--replay` takes a file of rejects".into());
-    };
-    let mut mended = Vec::new();
-    let target = match steps.iter().position(|name| *name == step) {
-        _ if span::member(line, "record").is_some() => None,
-        Some(stage) => Some((stage, row)),
-        None if step == INPUT && span::kind(row) != span::Kind::String => Some((0, row)),
-        None if step == INPUT => json::validate(span::text(row).as_bytes(), limits)
-            .ok()
-            .map(|row| span::write_row(&mut mended, row))
-            .map(|()| (0, &mended[..])),
-        None => return Err(format!("the job has no step `{step}`; its steps are: {}", steps.join(", "))),
-    };
-    match target {
-        Some((stage, row)) => intake.rows.push((stage, Block::of(row))),
-        None => intake.effect.rejects.builder().push(line),
-    }
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use tokio::task::coop::unconstrained;
 use twox_hash::XxHash3_64;
 
 use super::batcher::Batcher;
-use super::control::StepBoard;
+use super::control::{FAILED, StepBoard};
 use super::ledger::Ledger;
 use super::occurrences::Occurrences;
 use super::saved;
@@ -102,7 +102,8 @@ impl Stage {
         let (mut batcher, mut ledger) = (Batcher::default(), Ledger::default());
         queue.drain().for_each(|block| batcher.push(block));
         acks.into_iter().for_each(|ack| ledger.add(ack));
-        *board.stopped.lock() = stopped;
+        *board.stopped.lock() = stopped.filter(|why| why != FAILED);
+        let is_closed = is_closed || step.plan.limit == Some(0);
         Self {
             step: Arc::new(step),
             board,
@@ -143,6 +144,11 @@ impl Stage {
     /// Whether it wants no more rows, so that earlier steps can stop.
     pub fn is_sated(&self) -> bool {
         self.is_closed || self.sends() && self.step.plan.limit.is_some_and(|limit| self.received >= limit)
+    }
+
+    /// How many rows count towards its limit.
+    pub fn counted(&self) -> u64 {
+        if self.sends() { self.received } else { self.board.counts.lock().rows_out }
     }
 
     /// Whether it holds no row.

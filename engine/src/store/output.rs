@@ -57,6 +57,9 @@ impl Output {
         for settings in all {
             let identity = identity(settings);
             let mark = marks.iter().find(|mark| mark.identity == identity);
+            // A job may be mended to reject the row that failed it.
+            let is_added = settings.rejects && marks.len() < all.len();
+            let resume = resume && !is_added;
             let opened = if resume && mark.is_none() {
                 Err(Error::stale("the checkpoint was taken with other outputs"))
             } else {

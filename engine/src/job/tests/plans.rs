@@ -259,7 +259,7 @@ fn what_becomes_of_earlier_rows() {
 
     let replay = Overrides { replay: Some("-".into()), ..overrides() };
     let plan = pipeline(&load_with(&step("[output]\npath = 'a.csv'\nwrite = 'replace'"), replay));
-    assert_eq!((plan.output.write, plan.rejects.write), (WriteMode::Append, WriteMode::Replace));
+    assert_eq!((plan.output.write, plan.rejects.write), (WriteMode::Append, WriteMode::Append));
     assert!(matches!(pipeline(&load(&step(""))).output.target, Target::Stdout));
 }
 

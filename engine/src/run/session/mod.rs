@@ -1,8 +1,9 @@
 //! One run from its state file to its summary: what to continue, the captures, and the rows between them.
 
+mod captures;
+mod resume;
 mod rows;
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -18,12 +19,11 @@ use crate::net::Dialer;
 use crate::run::control::{Control, StepBoard};
 use crate::run::plan::{Outline, Planner, Restart};
 use crate::run::saved::{self, Phase, Saved, Unfinished};
-use crate::run::source::Source;
 use crate::run::summary::{Counts, Outcome, Summary};
 use crate::run::tap::Tap;
 use crate::run::{Halt, capture};
 use crate::secret;
-use crate::store::{StateFile, Store};
+use crate::store::StateFile;
 
 /// How a run meets the program around it.
 #[derive(Clone, Default)]
@@ -64,6 +64,8 @@ pub(super) async fn execute_from(planner: &dyn Planner, options: Options, saved:
         run: Unfinished::default(),
         can_roll_back: false,
         has_used_input: false,
+        found_unfinished: false,
+        may_log_in: !outline.logins.is_empty(),
         summary: Summary::default(),
     };
     let outcome = Box::pin(session.run()).await;
@@ -85,6 +87,10 @@ struct Session<'a> {
     can_roll_back: bool,
     /// Whether some of an input has been read that cannot be read again.
     has_used_input: bool,
+    /// Whether the state held an unfinished run, continued or not.
+    found_unfinished: bool,
+    /// Whether a new login could still help.
+    may_log_in: bool,
     summary: Summary,
 }
 
@@ -100,6 +106,17 @@ impl Session<'_> {
         let (mut restart, mut forgotten, mut has_restarted) = (self.outline.restart, Vec::new(), false);
         loop {
             let why = match self.try_once(restart, &forgotten).await {
+                Err(Halt::Stale(why))
+                    if self.may_log_in && self.was_logged_out() && !self.run.may_start_over =>
+                {
+                    self.may_log_in = false;
+                    if self.has_used_input {
+                        return Err(Halt::Failed(format!(
+                            "{why}\n  the next run logs in again, and continues"
+                        )));
+                    }
+                    continue;
+                }
                 Err(Halt::Stale(why)) if self.run.may_start_over && self.has_used_input => {
                     let note = "the input cannot be read twice, so it takes another run to start over";
                     return Err(Halt::Failed(format!("cannot continue the unfinished run: {why}\n  {note}")));
@@ -127,22 +144,17 @@ impl Session<'_> {
         let mut state = self.open_state(restart)?;
         let journal = self.load(state.as_ref(), restart)?;
         self.saved.bookmarks.retain(|name, _| !forgotten.contains(name));
-        let before = self.outline.captures_before.len();
-        if !self.summary.resumed && before > 0 {
-            self.run_captures(state, 0..before).await?;
-            state = self.open_state(Restart::No)?;
+        if self.summary.resumed {
+            self.confirm_input(&journal).await?;
         }
-        if let Phase::Captures(_) = self.run.phase {
-            // Opening the input checks that it is still the one whose rows are written.
-            let source = self.planner.pipeline(&self.globals).map_err(Halt::Failed)?.source;
-            Source::open(source, Vec::new(), self.run.rows.source.clone(), self.outline.limits)?;
-        } else {
+        self.capture_first(state.as_ref()).await?;
+        if !matches!(self.run.phase, Phase::Captures(_)) {
             self.run_rows(state.take(), journal).await?;
         }
         match self.run.phase {
             Phase::Captures(done) if done < self.outline.captures_after.len() => {
                 let state = if state.is_some() { state } else { self.open_state(Restart::No)? };
-                self.run_captures(state, before + done..before + self.outline.captures_after.len()).await
+                self.capture_last(state, done).await
             }
             _ => Ok(()),
         }
@@ -174,6 +186,7 @@ impl Session<'_> {
             }
         }
         self.shared.set_refresh_tokens(&self.saved.refresh_tokens);
+        self.found_unfinished |= self.saved.unfinished.is_some();
         if restart == Restart::All {
             self.saved.bookmarks.clear();
         }
@@ -240,48 +253,6 @@ impl Session<'_> {
         let bytes = self.encode(is_unfinished)?;
         Ok((is_unfinished || !self.saved.bookmarks.is_empty() || !self.saved.refresh_tokens.is_empty())
             .then_some(bytes))
-    }
-
-    async fn run_captures(
-        &mut self,
-        state: Option<StateFile>,
-        indexes: std::ops::Range<usize>,
-    ) -> Result<(), Halt> {
-        let mut store = Store::open(state, Vec::new(), false)?;
-        let mut outcome = Ok(());
-        for index in indexes {
-            outcome = self.capture(index, &mut store).await;
-            if outcome.is_err() {
-                break;
-            }
-            if let Phase::Captures(done) = &mut self.run.phase {
-                *done += 1;
-                store.checkpoint(self.encode(true)?);
-            }
-        }
-        self.summary.resumable =
-            outcome.is_err() && self.run.phase != Phase::Rows && self.outline.state.is_some();
-        let finished = store.finish(self.encode(self.run.phase != Phase::Rows)?, self.encode_rest()?).await;
-        outcome.and(finished.map(drop).map_err(Halt::from))
-    }
-
-    async fn capture(&mut self, index: usize, store: &mut Store) -> Result<(), Halt> {
-        let plan = self.planner.capture(index, &self.globals).map_err(Halt::Failed)?;
-        let name = plan.name.clone();
-        let stopping = watch::Sender::new(false);
-        let context = self.context(Arc::new(self.globals.clone()), &stopping);
-        let (step, board) = self.step(plan, context, Counts::default(), false, 1)?;
-        let (listener, mut interruption) = (self.listener.clone(), pin!(self.options.control.interruption()));
-        let mut request = pin!(capture::run(step, &board));
-        let value = loop {
-            tokio::select! {
-                value = &mut request => break value?,
-                () = &mut interruption => return Err(Halt::Interrupted),
-                () = listener.token_rotated.notified() => store.checkpoint(self.encode(self.run.phase != Phase::Rows)?),
-            }
-        };
-        self.set_variable(name, value);
-        Ok(())
     }
 
     fn context(&self, globals: Arc<Globals>, stopping: &watch::Sender<bool>) -> Context {

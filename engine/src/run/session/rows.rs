@@ -7,7 +7,7 @@ use crate::run::plan::Pipeline;
 use crate::run::saved::{self, Phase};
 use crate::run::source::Source;
 use crate::run::stage::Stage;
-use crate::run::{Halt, bookmarks};
+use crate::run::{Halt, bookmarks, rejects};
 use crate::secret;
 use crate::store::{OutputSettings, StateFile, Store, Target, WriteMode};
 use std::future::poll_fn;
@@ -30,28 +30,31 @@ impl Session<'_> {
         journal: Vec<saved::Entry>,
     ) -> Result<(), Halt> {
         let pipeline = self.planner.pipeline(&self.globals).map_err(Halt::Failed)?;
+        self.run.keeps_rejects |= pipeline.may_reject;
         let (settings, outputs) = self.lay_out(&pipeline);
-        if let Target::File(path) = &pipeline.rejects.target {
-            self.summary.rejects_path = Some(path.display().to_string());
+        let unpublished = rejects::unpublished(&pipeline.rejects);
+        if self.run.keeps_rejects && state.is_some() && !self.found_unfinished {
+            rejects::spare_unpublished(&pipeline.rejects)?;
         }
+        self.summary.rejects_path = Some(pipeline.rejects.target.to_string());
         let steps = || pipeline.stages.iter().map(|stage| &stage.step);
         let sends = steps().any(|step| step.mode == Mode::Send);
-        let followed: Vec<String> = steps()
-            .filter(|step| step.response.stream.follow)
-            .flat_map(|step| step.response.bookmarks.iter().map(|bookmark| bookmark.name.clone()))
-            .collect();
+        let followed = followed_bookmarks(&pipeline);
         let follows = steps().any(|step| step.response.stream.follow);
         let rows = || settings.iter().filter(|output| !output.rejects);
         let is_fleeting =
             self.options.tap.is_some() || rows().any(|output| matches!(output.target, Target::Stdout));
-        let is_resumable = state.is_some() && (sends || !followed.is_empty() || !is_fleeting);
         let lasts = |output: &OutputSettings| {
             !matches!(output.target, Target::Stdout) && output.write != WriteMode::Replace
         };
-        self.run.may_start_over = !sends && !rows().any(lasts) || follows && is_fleeting;
+        // A feed's bookmark has moved past the rows that wait for later steps.
+        let is_ahead = !followed.is_empty() && steps().count() > 1;
+        self.run.may_start_over = !sends && !is_ahead && !rows().any(lasts);
         let stays = |output: &OutputSettings| {
             matches!(output.target, Target::Table { .. }) && output.write == WriteMode::Append
         };
+        let is_resumable =
+            state.is_some() && (sends || !followed.is_empty() || !is_fleeting || rows().any(stays));
         self.can_roll_back = !sends && !follows && !is_fleeting && !rows().any(stays);
         let has_more_to_do = sends || rows().count() > 1 || !self.outline.captures_after.is_empty();
         let judged = |halt| {
@@ -66,6 +69,7 @@ impl Session<'_> {
         };
 
         let mut driver = self.driver(pipeline, outputs, journal)?;
+        self.confirm_limits(&driver)?;
         let mut store = Store::open(state, settings, self.summary.resumed)?;
         self.has_used_input = driver.source.is_fleeting;
         self.can_roll_back &= !self.has_used_input;
@@ -99,6 +103,9 @@ impl Session<'_> {
                 is_resumable && self.run.spoiled.is_none() && self.run.rows.has_progress();
             drop(driver);
             let suspended = store.suspend(bytes.ok()).await;
+            if let Some(path) = unpublished.filter(|path| path.exists()) {
+                self.summary.rejects_path = Some(path.display().to_string());
+            }
             return Err(match (halt, suspended) {
                 (Halt::Interrupted, Err(error)) => error.into(),
                 (halt, _) => judged(halt),
@@ -126,6 +133,7 @@ impl Session<'_> {
         store: &mut Store,
         checkpoint: &mut (impl FnMut(&mut Self, &mut Driver) -> Result<Vec<u8>, Halt> + Send),
     ) -> Result<(), Halt> {
+        driver.check_rejects()?;
         let has_state = self.outline.state.is_some();
         if has_state {
             store.checkpoint(checkpoint(self, driver)?);
@@ -171,7 +179,7 @@ impl Session<'_> {
         };
         let outputs = Outputs {
             own: pipeline.stages.iter().map(|stage| stage.output.as_ref().map(&mut add)).collect(),
-            rejects: add(&pipeline.rejects),
+            rejects: self.run.keeps_rejects.then(|| add(&pipeline.rejects)),
             max_rejects: pipeline.max_rejects,
             last: self.options.tap.clone().map_or_else(|| Last::Store(add(&pipeline.output)), Last::Tap),
         };
@@ -194,7 +202,8 @@ impl Session<'_> {
         let (globals, stopping) = (Arc::new(globals), watch::Sender::new(false));
         let has_input = pipeline.source.input.is_some();
         let names = plans.iter().map(|plan| plan.name.clone()).collect();
-        let source = Source::open(pipeline.source, names, rows.source, self.outline.limits)?;
+        let is_over = self.run.phase != Phase::Rows;
+        let source = Source::open(pipeline.source, names, rows.source, self.outline.limits, is_over)?;
 
         let slots: Vec<usize> = plans.iter().map(|plan| share_of_pool(plan, &plans)).collect();
         let mut stages = Vec::new();
@@ -213,7 +222,7 @@ impl Session<'_> {
             let (step, board) = self.step(plan, context, saved.counts, index > 0 || has_input, slots)?;
             stages.push(Stage::new(step, board, saved, index == 0 && source.repeats(), occurrences));
         }
-        for (index, ack) in journal {
+        for (index, ack, _) in journal {
             stages.get_mut(index).into_iter().for_each(|stage| stage.ledger.add(ack.clone()));
         }
         Ok(Driver {
@@ -231,6 +240,14 @@ impl Session<'_> {
             failed_status: self.run.failed_status,
         })
     }
+}
+
+/// The bookmarks that move at each checkpoint: those of feeds, unless a later step's limit may drop their rows.
+fn followed_bookmarks(pipeline: &Pipeline) -> Vec<String> {
+    let limited = pipeline.stages.iter().rposition(|stage| stage.step.limit.is_some()).unwrap_or(0);
+    let responses = pipeline.stages[limited..].iter().map(|stage| &stage.step.response);
+    let feeds = responses.filter(|response| response.stream.follow && pipeline.source.replay.is_none());
+    feeds.flat_map(|feed| feed.bookmarks.iter().map(|bookmark| bookmark.name.clone())).collect()
 }
 
 /// Completes when the last checkpoint is durable and the next is due.

@@ -1,52 +1,25 @@
 //! The bytes of a file or a pipe, decompressed and in UTF-8.
 
 use std::fs::{self, File};
-use std::hash::Hasher;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
 use bytes::{Bytes, BytesMut};
 use flumen_codecs::charset::Transcoder;
 use flumen_codecs::compression::{Coding, Decoder};
-use twox_hash::XxHash3_64;
 
 use super::{Error, FileSettings, Result, STEP};
 
-/// How much of a file its fingerprint covers.
-const HASHED: u64 = 4 << 20;
 /// How many buffers are kept to be filled again.
 const POOL: usize = 16;
 
-/// What is known of a regular file before it is read.
-#[derive(Clone, Copy)]
-pub(super) struct Facts {
-    pub(super) size: u64,
-    /// Of a small file's content. Of a large one's size, start and time of change.
-    pub(super) fingerprint: u64,
-}
-
-impl Facts {
-    /// `None` for a pipe or a device, which is not opened, since that may wait.
-    pub(super) fn of(path: &Path) -> io::Result<Option<Self>> {
-        let metadata = fs::metadata(path)?;
-        if metadata.is_dir() {
-            return Err(io::ErrorKind::IsADirectory.into());
-        }
-        if !metadata.is_file() {
-            return Ok(None);
-        }
-        let mut hasher = XxHash3_64::with_seed(metadata.len());
-        if metadata.len() > HASHED {
-            let changed = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
-            hasher.write(&changed.as_nanos().to_le_bytes());
-        }
-        let (mut start, mut buffer) = (File::open(path)?.take(HASHED), vec![0; 64 << 10]);
-        while let len @ 1.. = start.read(&mut buffer)? {
-            hasher.write(&buffer[..len]);
-        }
-        Ok(Some(Self { size: metadata.len(), fingerprint: hasher.finish() }))
+/// The size of a regular file. `None` for a pipe or a device, which is not opened, since that may wait.
+pub(super) fn size_of_file(path: &Path) -> io::Result<Option<u64>> {
+    let metadata = fs::metadata(path)?;
+    if metadata.is_dir() {
+        return Err(io::ErrorKind::IsADirectory.into());
     }
+    metadata.is_file().then(|| File::open(path).map(|_| metadata.len())).transpose()
 }
 
 pub(super) struct Chunks {
@@ -59,7 +32,8 @@ pub(super) struct Chunks {
 
 struct Raw {
     path: Option<PathBuf>,
-    facts: Option<Facts>,
+    /// Of a regular file.
+    size: Option<u64>,
     /// Opened by the first read.
     stream: Option<Box<dyn Read + Send>>,
     /// Buffers that were handed out. One whose rows are all gone is filled again, with no need to zero it.
@@ -73,21 +47,21 @@ impl Chunks {
             Transcoder::new(label)
                 .ok_or_else(|| Error::new(format_args!("`encoding` names no known encoding: {label}")))
         });
-        let facts = settings.path.as_deref().map(Facts::of).transpose()?.flatten();
+        let size = settings.path.as_deref().map(size_of_file).transpose()?.flatten();
         Ok(Self {
-            raw: Raw { path: settings.path.clone(), facts, stream: None, pool: Vec::new(), read: 0 },
+            raw: Raw { path: settings.path.clone(), size, stream: None, pool: Vec::new(), read: 0 },
             decoder: None,
             transcoder: transcoder.transpose()?.filter(|transcoder| !transcoder.is_utf8()),
             ended: false,
         })
     }
 
-    pub(super) fn facts(&self) -> Option<Facts> {
-        self.raw.facts
+    pub(super) fn is_file(&self) -> bool {
+        self.raw.size.is_some()
     }
 
     pub(super) fn progress(&self) -> Option<f64> {
-        self.raw.facts.map(|facts| self.raw.read as f64 / facts.size.max(self.raw.read).max(1) as f64)
+        self.raw.size.map(|size| self.raw.read as f64 / size.max(self.raw.read).max(1) as f64)
     }
 
     /// The next chunk, which may be empty, or `None` at the end.
@@ -146,7 +120,7 @@ impl Raw {
             }
         }
         self.read += len as u64;
-        if len == 0 && self.facts.is_some_and(|facts| self.read < facts.size) {
+        if len == 0 && self.size.is_some_and(|size| self.read < size) {
             return Err(Error::new("the file got shorter while it was being read"));
         }
         let buffer = buffer.freeze();

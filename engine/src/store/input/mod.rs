@@ -18,6 +18,7 @@ mod typed;
 use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
 
+use flumen_codecs::json::span;
 use flumen_codecs::{Block, Limits};
 use tokio::sync::mpsc;
 
@@ -27,6 +28,7 @@ pub(super) use self::query::Collector;
 pub use self::range::Range;
 pub use self::settings::{FileSettings, InputSettings, QuerySettings, Select, Source};
 use self::typed::Types;
+use super::Format;
 use super::sink::Effort;
 pub use super::{Error, Result};
 
@@ -45,6 +47,20 @@ pub enum Item {
         /// The row as it was read. It may hold secrets.
         text: String,
     },
+}
+
+impl InputSettings {
+    /// Converts one row that was read earlier by `types`, or gives `None` if it does not fit them.
+    pub fn convert(&self, row: &[u8]) -> Option<Block> {
+        let (mut types, mut items) = (Types::new(&self.types), Vec::new());
+        let columns: Vec<_> = span::members(row).map(|(key, _)| span::text(key).into_owned()).collect();
+        if matches!(&self.source, Source::File(file) if matches!(file.format(), Some(Format::Csv | Format::Tsv)))
+        {
+            types.bind(&columns, true).ok()?;
+        }
+        types.apply(Block::of(row), |_| String::new(), &mut items);
+        if let Some(Item::Rows(block)) = items.pop() { Some(block) } else { None }
+    }
 }
 
 /// Reads an input without blocking the runtime.
@@ -80,9 +96,6 @@ trait Rows: Send {
 
     fn effort(&self) -> Effort;
 
-    /// A number that changes when the rows do, if that can be known without reading them all.
-    fn fingerprint(&self) -> Option<u64>;
-
     /// The share that has been read.
     fn progress(&self) -> Option<f64>;
 
@@ -95,14 +108,14 @@ trait Rows: Send {
 impl Reader {
     /// Opens an input, to yield what comes after `from`.
     ///
-    /// An input that differs from the one that `from` was taken in gives an error that
-    /// [`is_changed`](Error::is_changed): a file or a range at once, and a pipe or a query in place of its first item.
+    /// If the items before `from` are not those that it was taken after, an error that
+    /// [`is_changed`](Error::is_changed) comes in place of the first item.
     pub fn open(settings: &InputSettings, limits: Limits, from: Option<Position>) -> Result<Self> {
         let types = Types::new(&settings.types);
         let rows: Box<dyn Rows> = match &settings.source {
             Source::Query(query) => Box::new(query::Query::open(query, types, limits)?),
             Source::Range(range) => Box::new(range::Steps::new(range.clone(), types)?),
-            Source::File(file) if file.format() != Some(super::Format::Parquet) => {
+            Source::File(file) if file.format() != Some(Format::Parquet) => {
                 Box::new(text::Text::open(file, types, limits)?)
             }
             #[cfg(feature = "parquet")]
@@ -111,7 +124,7 @@ impl Reader {
             Source::File(_) => return Err(Error::new("this build lacks the `parquet` feature")),
         };
         let is_inline = rows.effort().is_inline();
-        let tracker = Tracker::new(rows, settings.source.to_string(), from)?;
+        let tracker = Tracker::new(rows, settings.source.to_string(), from);
         let position = tracker.position();
         let driver = if is_inline { Driver::Inline(Box::new(tracker)) } else { Driver::spawn(tracker)? };
         Ok(Self { driver, ready: VecDeque::new(), end: None, position, progress: None, notice: None })

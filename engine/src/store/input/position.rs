@@ -2,6 +2,7 @@
 //!
 //! A position is a count of items, and a source is resumed by reading it again and passing over that many. That is
 //! exact for every format, compressed or piped, and costs far less than the requests that the rows once made.
+//! Their hash proves that they are the same; what comes after them may have been mended or added to.
 
 use std::hash::Hasher;
 
@@ -15,7 +16,7 @@ use super::{Error, Item, Result, Rows, Step};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     items: u64,
-    /// The source's fingerprint or, if it has none, the hash of the items before this place.
+    /// The hash of the items before this place.
     check: u64,
 }
 
@@ -30,7 +31,6 @@ impl Position {
 pub(super) struct Tracker {
     rows: Box<dyn Rows>,
     name: String,
-    fingerprint: Option<u64>,
     hasher: XxHash3_64,
     items: u64,
     /// Where to start, until that is reached.
@@ -38,19 +38,13 @@ pub(super) struct Tracker {
 }
 
 impl Tracker {
-    pub(super) fn new(rows: Box<dyn Rows>, name: String, from: Option<Position>) -> Result<Self> {
-        let (fingerprint, start) = (rows.fingerprint(), from.filter(|from| from.items > 0));
-        let tracker = Self { rows, name, fingerprint, hasher: XxHash3_64::new(), items: 0, start };
-        match (start, fingerprint) {
-            (Some(start), Some(now)) if start.check != now => Err(tracker.changed()),
-            _ => Ok(tracker),
-        }
+    pub(super) fn new(rows: Box<dyn Rows>, name: String, from: Option<Position>) -> Self {
+        Self { rows, name, hasher: XxHash3_64::new(), items: 0, start: from.filter(|from| from.items > 0) }
     }
 
     /// The position after the items so far, or the start if they do not reach it.
     pub(super) fn position(&self) -> Position {
-        let check = || self.fingerprint.unwrap_or_else(|| self.hasher.finish());
-        self.start.unwrap_or_else(|| Position { items: self.items, check: check() })
+        self.start.unwrap_or_else(|| Position { items: self.items, check: self.hasher.finish() })
     }
 
     pub(super) fn step(&mut self) -> Step {
@@ -89,14 +83,12 @@ impl Tracker {
             Item::Rows(block) => (&block.bytes()[..], block.rows()),
             Item::Invalid { text, .. } => (text.as_bytes(), 1),
         };
-        if self.fingerprint.is_none() {
-            self.hasher.write(bytes);
-        }
+        self.hasher.write(bytes);
         self.items += rows as u64;
         rows
     }
 
     fn changed(&self) -> Error {
-        Error::changed(format_args!("{} has changed since the run that stopped", self.name))
+        Error::changed(format_args!("{} has changed in the rows that the run had read", self.name))
     }
 }

@@ -98,10 +98,6 @@ impl Rows for Query {
         Effort::Waits
     }
 
-    fn fingerprint(&self) -> Option<u64> {
-        None
-    }
-
     fn progress(&self) -> Option<f64> {
         None
     }

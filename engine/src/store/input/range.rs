@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 
 use flumen_codecs::BlockBuilder;
 use flumen_codecs::json::span;
-use twox_hash::XxHash3_64;
 
 use super::typed::Types;
 use super::{Error, Item, Result, Rows};
@@ -18,7 +17,6 @@ const ROWS_PER_STEP: usize = 1024;
 #[derive(Clone, Debug)]
 pub struct Range {
     bounds: Bounds,
-    fingerprint: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -45,7 +43,7 @@ impl Range {
         } else {
             Bounds::times(from, to, step)
         }?;
-        let range = Self { bounds, fingerprint: XxHash3_64::oneshot(&[from, to, step].join(&b' ')) };
+        let range = Self { bounds };
         let (start, end) = range.bounds.ends();
         match range.bounds.edge(1).map(|next| next.cmp(&start)) {
             Some(Ordering::Less | Ordering::Equal) => Err("`step` must be more than zero".into()),
@@ -160,10 +158,6 @@ impl Rows for Steps {
 
     fn effort(&self) -> Effort {
         Effort::Trivial
-    }
-
-    fn fingerprint(&self) -> Option<u64> {
-        Some(self.range.fingerprint)
     }
 
     fn progress(&self) -> Option<f64> {

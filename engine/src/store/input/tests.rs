@@ -2,7 +2,6 @@ use std::future::poll_fn;
 use std::io::Write;
 
 use super::*;
-use crate::store::Format;
 
 /// The rest of an input: a line for each row, `! …` for an invalid one, and the error. Also each position.
 async fn drain(reader: Result<Reader>) -> (Vec<String>, Vec<Position>) {
@@ -140,7 +139,8 @@ async fn a_file_resumes_at_every_position_unless_it_changed() {
         assert_eq!(drain(open(&settings, Some(stored))).await.0, lines[position.items() as usize..]);
     }
     std::fs::write(&file, numbered(0..900).replace("899", "898")).unwrap();
-    assert!(open(&settings, Some(positions[1])).err().unwrap().is_changed());
+    assert!(drain(open(&settings, Some(positions[1]))).await.0.last().unwrap().contains("898"));
+    assert!(drain(open(&settings, positions.last().copied())).await.0[0].contains("has changed"));
 }
 
 #[cfg(unix)]

@@ -188,11 +188,7 @@ impl Rows for Text {
     }
 
     fn effort(&self) -> Effort {
-        if self.chunks.facts().is_some() { Effort::Works } else { Effort::Waits }
-    }
-
-    fn fingerprint(&self) -> Option<u64> {
-        self.chunks.facts().map(|facts| facts.fingerprint)
+        if self.chunks.is_file() { Effort::Works } else { Effort::Waits }
     }
 
     fn progress(&self) -> Option<f64> {

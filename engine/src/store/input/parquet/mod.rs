@@ -17,7 +17,7 @@ use parquet::basic::Type;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::bytes::Facts;
+use super::bytes::size_of_file;
 use super::typed::Types;
 use super::{Error, FileSettings, Item, Result, Rows, STEP};
 use crate::store::sink::Effort;
@@ -27,7 +27,6 @@ type Leaves<'a> = std::slice::Iter<'a, ColumnDescPtr>;
 
 pub(super) struct Parquet {
     name: String,
-    fingerprint: u64,
     metadata: Arc<ParquetMetaData>,
     batches: ParquetRecordBatchReader,
     /// The same batches with INT96 times in seconds. In nanoseconds they wrap around outside the years 1677 to
@@ -44,7 +43,7 @@ impl Parquet {
     }
 
     fn open_file(path: Option<&Path>, mut types: Types, limits: Limits) -> Result<Self> {
-        let (Some(path), Some(facts)) = (path, path.map(Facts::of).transpose()?.flatten()) else {
+        let (Some(path), Some(_)) = (path, path.map(size_of_file).transpose()?.flatten()) else {
             return Err(Error::new("Parquet is read from its end, so it must be a file and not a pipe"));
         };
         // Without the writer's hints, each Parquet type has one Arrow type.
@@ -70,7 +69,6 @@ impl Parquet {
         }
         Ok(Self {
             name: path.display().to_string(),
-            fingerprint: facts.fingerprint,
             batches: builder.with_batch_size(batch).build().map_err(unreadable)?,
             metadata,
             in_seconds,
@@ -140,10 +138,6 @@ impl Rows for Parquet {
     /// A page can take long, and a damaged one can make the decoder panic, which a thread contains.
     fn effort(&self) -> Effort {
         Effort::Waits
-    }
-
-    fn fingerprint(&self) -> Option<u64> {
-        Some(self.fingerprint)
     }
 
     fn progress(&self) -> Option<f64> {
