@@ -1,5 +1,6 @@
 //! The test binary.
 mod auth;
+mod bookmarks;
 mod bytes;
 mod chains;
 mod cli;
@@ -12,6 +13,7 @@ mod import;
 mod job_file;
 mod json_suite;
 mod jsonpath;
+mod kills;
 mod link;
 mod oauth2;
 mod outputs;
@@ -21,7 +23,11 @@ mod pool;
 mod proxy;
 mod real_servers;
 mod redirects;
+mod rejects;
+mod resume;
 mod retries;
+mod rows;
+mod send;
 mod support;
 mod tables;
 mod tls;

@@ -1,0 +1,162 @@
+//! Bookmarks: when they move, and when they stay put.
+
+use std::time::Duration;
+
+use flumen_conformance::{Reply, Request, Sandbox, Server, json};
+
+use crate::rows::{ENRICH, ids, job, lines, over_input, with_input};
+use crate::send::{SEND, received};
+
+const SINCE: &str = "url = '/list'\nquery = { since = '{{ bookmark.at }}' }";
+const BY_ID: &str = "bookmark = { at = { max = '$.id', start = 0 } }";
+
+fn since(server: &Server) -> Vec<String> {
+    server.requests().iter().filter_map(|request| request.query("since")).collect()
+}
+
+/// The next three rows, newest first.
+fn news(request: &Request) -> Reply {
+    let since = request.number("since").unwrap();
+    Reply::ndjson([3, 2, 1].map(|step| json!({"id": since + step})))
+}
+
+#[test]
+fn a_bookmark_moves_with_each_run_which_appends() {
+    let (sandbox, server) = (Sandbox::new(), Server::start(news));
+    let job = job(&server, &format!("[[step]]\n{SINCE}\n{BY_ID}\n[output]\npath = 'out.ndjson'"));
+    for flags in [&[][..], &[], &["--restart"], &["--restart=all"]] {
+        sandbox.job(&job).args(flags).run().assert_success();
+    }
+    assert_eq!(since(&server), ["0", "3", "6", "0"]);
+    assert_eq!(ids(&sandbox.read("out.ndjson"))[..9], [3, 2, 1, 6, 5, 4, 9, 8, 7]);
+}
+
+#[test]
+fn max_compares_by_value_keeps_digits_and_takes_no_id_for_a_time() {
+    let cases = [
+        ("[9, 10]", "10"),
+        (r#"["9", null, "10"]"#, "10"),
+        ("[5000000000]", "5000000000"),
+        ("[1900000000000000001, 1900000000000000000]", "1900000000000000001"),
+        (r#"["2020-01-01T12:00:00+05:00", "2020-01-01T08:00:00Z"]"#, "2020-01-01T08:00:00Z"),
+        ("[]", "0"),
+    ];
+    for (body, expected) in cases {
+        let (sandbox, server) = (Sandbox::new(), Server::start(move |_| Reply::json(body)));
+        for _ in 0..2 {
+            let step = format!("[[step]]\n{SINCE}\nbookmark = {{ at = {{ max = '$', start = '0' }} }}");
+            sandbox.job(job(&server, &step)).run().assert_success();
+        }
+        assert_eq!(since(&server)[1], expected);
+    }
+}
+
+#[test]
+fn a_time_never_passes_the_start_of_the_run() {
+    let (sandbox, server) = (Sandbox::new(), Server::start(|_| Reply::json(r#"["2999-01-01T00:00:00Z"]"#)));
+    let step =
+        "bookmark = { at = { max = '$', start = '2020-01-01' } }\nfields = { started = 'run.started' }";
+    let run =
+        || sandbox.job(job(&server, &format!("[[step]]\n{SINCE}\n{step}"))).run().assert_success().values();
+    let first = run();
+    run();
+    assert_eq!(first[0]["started"], since(&server)[1]);
+}
+
+#[test]
+fn per_keeps_one_for_each_value() {
+    let server = Server::start(|request| Reply::json(json!([{"id": request.number("id").unwrap() * 10}])));
+    let step = "url = '/'\nquery = { id = '{{ row.id }}', since = '{{ bookmark.at }}' }\nconcurrency = 1
+        bookmark = { at = { max = '$.id', start = 0, per = '{{ row.id }}' } }";
+    let sandbox = Sandbox::new();
+    for rows in [lines([1, 2]), lines([3, 2]), lines([1])] {
+        sandbox.write("in.ndjson", rows);
+        sandbox.job(over_input(&server, step)).run().assert_success();
+    }
+    assert_eq!(since(&server), ["0", "0", "0", "20", "10"]);
+}
+
+#[test]
+fn a_value_comes_from_the_last_response_and_a_rule_can_forget_it() {
+    let server =
+        Server::start(|request| match (request.query("since").as_deref(), request.query("cursor")) {
+            (Some("last"), _) => Reply::empty(410),
+            (_, None) => Reply::json(json!({"rows": [1], "next": "c", "delta": "early"})),
+            (_, Some(_)) => Reply::json(json!({"rows": [2], "delta": "last"})),
+        });
+    let step = "records = '$.rows'\npaginate = { type = 'cursor', from = '$.next' }
+        bookmark = { at = { value = '$.delta', start = 'all' } }\non = [{ status = 410, action = 'restart' }]";
+    let sandbox = Sandbox::new();
+    for _ in 0..2 {
+        sandbox.job(job(&server, &format!("[[step]]\n{SINCE}\n{step}"))).run().assert_rows([1, 2]);
+    }
+    assert_eq!(since(&server), ["all", "all", "last", "all", "all"]);
+}
+
+#[test]
+fn a_bookmark_stays_put_after_a_gap() {
+    let cases = [("skip", ""), ("reject", "--replay=job.rejects.ndjson"), ("fail", ""), ("limit", "")];
+    for (policy, then) in cases {
+        let server = Server::start(move |request| match request.number("id") {
+            None => news(request),
+            Some(2) if request.repeats == 0 && policy != "limit" => Reply::empty(404),
+            Some(_) => Reply::json("{}"),
+        });
+        let ending = if policy == "limit" { "limit = 1".into() } else { format!("on_error = '{policy}'") };
+        let job = over_input(&server, &format!("{SINCE}\n{BY_ID}\n[[step]]\n{ENRICH}\n{ending}"));
+        let sandbox = with_input(0..1);
+        sandbox.job(&job).run().assert_code((policy == "fail").into());
+        if !then.is_empty() {
+            sandbox.job(&job).args([then]).run().assert_rows([json!({"id": 2})]);
+        }
+        sandbox.job(&job).run().assert_success();
+        assert_eq!(since(&server), ["0", "0"], "{policy}");
+    }
+}
+
+/// A feed of the rows after `since`, up to 300, that then stays open.
+fn feed() -> Server {
+    Server::start(|request| match request.number("since") {
+        None => Reply::empty(204),
+        Some(since) => {
+            let rows = (since + 1..=300).map(|id| lines([id])).chain(std::iter::repeat("\n".into()));
+            Reply::stream("application/x-ndjson", rows).pause(Duration::from_millis(2))
+        }
+    })
+}
+
+const OPEN: &str = "[[step]]\nname = 'open'\nmode = 'capture'\nurl = '/open'";
+
+fn following(server: &Server, rest: &str) -> String {
+    job(
+        server,
+        &format!(
+            "[state]\nevery = '10ms'\n{OPEN}\n[[step]]\n{SINCE}\n{BY_ID}\nstream = {{ follow = true }}\n{rest}"
+        ),
+    )
+}
+
+#[test]
+fn a_feed_survives_kills_signals_and_restarts() {
+    let (sandbox, server) = (Sandbox::new(), feed());
+    let job = following(&server, "[output]\npath = 'out.ndjson'");
+    let has = |id| sandbox.exists("out.ndjson") && sandbox.read("out.ndjson").contains(&lines([id]));
+    let stops = [(50, "KILL", &[][..]), (100, "INT", &[]), (150, "KILL", &["--restart"]), (200, "KILL", &[])];
+    for (id, signal, flags) in stops.into_iter().chain([(300, "TERM", &["--restart"][..])]) {
+        let (before, running) = (since(&server).len(), sandbox.job(&job).args(flags).spawn());
+        running.wait_until("the row came", || since(&server).len() > before && has(id));
+        running.signal(signal);
+        running.wait();
+    }
+    assert_eq!(sandbox.read("out.ndjson"), lines(1..=300));
+    assert_ne!(since(&server)[2], "0");
+}
+
+#[test]
+fn a_feed_does_not_pass_the_rows_that_a_later_limit_drops() {
+    let (sandbox, server) = (Sandbox::new(), feed());
+    for _ in 0..2 {
+        sandbox.job(following(&server, &format!("[[step]]\n{SEND}\nlimit = 2"))).run().assert_success();
+    }
+    assert_eq!(received(&server), [1, 2, 1, 2]);
+}
