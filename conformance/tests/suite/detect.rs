@@ -120,6 +120,10 @@ fn offsets_and_page_numbers() {
             json!({"content": page(number * 3), "number": number, "totalPages": 3, "totalElements": 7}),
         )
     });
+    reads_all("/x?page=1", |request| {
+        let start = request.number("page").unwrap() * 3 - 3;
+        Reply::json(json!({"data": page(start), "has_more": after(start).is_some()}))
+    });
     reads_all("/x?_page=1", |request| {
         Reply::json(json!(page(request.number("_page").unwrap() * 3 - 3))).header("x-total-count", 7)
     });
@@ -181,6 +185,39 @@ fn a_listing_that_cannot_be_followed_never_succeeds() {
         let job = sandbox.flumen(["init", &server.url("/x")]).run();
         sandbox.job(job.assert_says("does not show how").text()).run().assert_code(1);
     }
+}
+
+#[test]
+fn weaker_signs_of_more_are_told() {
+    let server = Server::start(|request| match request.path() {
+        "/feed" => {
+            Reply::new("application/atom+xml", "<feed xmlns='a'><link rel='next' href='/2'/><entry/></feed>")
+        }
+        _ => Reply::json(json!(page(0))),
+    });
+    let sandbox = Sandbox::new();
+    sandbox
+        .flumen(["get", &server.url("/x?limit=3")])
+        .run()
+        .assert_rows(page(0))
+        .assert_says("may have more");
+    sandbox.flumen(["get", &server.url("/feed")]).run().assert_code(1).assert_says("more records");
+    let job = sandbox.flumen(["init", &server.url("/feed")]).run();
+    sandbox.job(job.text()).run().assert_code(1).assert_says("rule matched");
+}
+
+#[test]
+fn get_continues_a_file() {
+    let server = Server::start(|request| match request.number("starting_after") {
+        Some(5) if request.repeats == 0 => Reply::empty(418),
+        _ => stripe(request),
+    });
+    let sandbox = Sandbox::new();
+    let get = || sandbox.flumen(["get", &server.url("/x"), "-o", "out.csv"]).run();
+    get().assert_code(1).assert_says("to continue");
+    get().assert_success().assert_says("continuing an earlier run; until held");
+    assert_eq!(sandbox.read("out.csv").lines().collect::<String>(), "id0123456");
+    assert_eq!(std::fs::read_dir(sandbox.dir()).unwrap().count(), 1);
 }
 
 #[test]

@@ -103,3 +103,39 @@ fn essence(request: &Request) -> (&str, &str, Vec<(String, &str)>, String) {
     headers.sort_by(|a, b| a.0.cmp(&b.0));
     (&request.method, &request.target, headers, request.body.escape_ascii().to_string())
 }
+
+#[test]
+fn a_fetched_definition_lists_and_imports_to_a_job_that_reads_every_page() {
+    let server = Server::start(|request| match (request.path(), request.query("cursor")) {
+        ("/docs/api.json", _) => {
+            let page = json!({"properties": {"pets": {"type": "array"}, "next_cursor": {"type": "string"}}});
+            let list = json!({
+                "operationId": "listPets",
+                "parameters": [{"name": "cursor", "in": "query"}, {"$ref": "more.json#/limit"}],
+                "responses": {"200": {"content": {"application/json": {"schema": page}}}},
+            });
+            Reply::json(
+                json!({"openapi": "3.0.3", "servers": [{"url": "/v1"}], "paths": {"/pets": {"get": list, "post": {}}}}),
+            )
+        }
+        (_, None) => Reply::json(json!({"pets": [{"id": 1}], "next_cursor": "b"})),
+        (_, Some(_)) => Reply::json(json!({"pets": [{"id": 2}]})),
+    });
+    let (sandbox, url) = (Sandbox::new(), server.url("/docs/api.json"));
+    sandbox.flumen(["import", &url, "--list", "get"]).run().assert_rows(["listPets  GET  /pets"]);
+    sandbox.flumen(["import", &url, "--pick", "listPet"]).run().assert_code(2).assert_says("`listPets`");
+    let imported = sandbox.flumen(["import", &url, "--pick", "listPets"]).run();
+    imported.assert_success().assert_says("more.json is not fetched");
+    sandbox.job(imported.text()).run().assert_rows([r#"{"id":1}"#, r#"{"id":2}"#]);
+    assert_eq!(server.targets()[3..], ["/v1/pets", "/v1/pets?cursor=b"]);
+}
+
+#[test]
+fn a_command_comes_as_an_argument_or_on_standard_input() {
+    let (sandbox, command) = (Sandbox::new(), "curl https://a.test/x -u me:hunter2");
+    let given = sandbox.flumen(["import", command]).run();
+    given.assert_success().assert_hides("hunter2");
+    assert!(given.text().contains("{{ env.API_PASSWORD }}"));
+    assert_eq!(sandbox.flumen(["import", "-"]).stdin(command).run().text(), given.text());
+    sandbox.flumen(["import", "absent.yaml"]).run().assert_code(2).assert_says("cannot read absent.yaml");
+}

@@ -225,7 +225,7 @@ fn next_replaces_the_request_from_page_two_on() {
 #[test]
 fn ending_on_page_one_with_a_next_page_in_sight_fails() {
     let odata = json!({"data": [1], "@odata.nextLink": "/items?$skiptoken=2"});
-    let more = json!({"data": numbered([1]), "has_more": true});
+    let more = json!({"data": numbered([1]), "size": 1, "has_more": true});
     let cursor = json!({"data": [1], "meta": {"next_cursor": "c"}});
     for (body, step, message) in [
         (&odata, "", r#"paginate = { type = "next_url", from = "$['@odata.nextLink']" }"#),

@@ -8,7 +8,7 @@ use flumen_codecs::json::Path;
 use parking_lot::Mutex;
 
 use super::Exit;
-use super::console::{NOTABLE, label};
+use super::console::{NOTABLE, label, warn};
 use super::request::{Probe, RequestArguments};
 use super::run::{RunArguments, Runner, pair, shown};
 use crate::author::detect::{self, Detection, Listing};
@@ -46,12 +46,17 @@ struct Sequel {
     held: Mutex<Option<Held>>,
     /// The request and its records, if it is for a list and nothing pages through that.
     unpaged: Option<(Request, Option<Path>)>,
+    /// The sign of more records that detection saw there.
+    more: Option<String>,
 }
 
 pub(super) fn get(arguments: Arguments) -> Result<Exit, Exit> {
     let runner = Runner::new(&arguments.run, String::new(), arguments.output.iter())?;
     let mut draft = arguments.draft()?;
-    let overrides = Overrides { output: arguments.output.clone(), ..runner.overrides.clone() };
+    // Beside the file, so that the current folder need not be writable.
+    let is_file = |path: &&PathBuf| *path != "-" && path.metadata().ok().is_none_or(|about| about.is_file());
+    let state = arguments.output.as_ref().filter(is_file).map(|path| path.with_added_extension("state"));
+    let overrides = Overrides { output: arguments.output.clone(), state, ..runner.overrides.clone() };
     let parse = |draft: &Draft, overrides| Job::parse(&draft.to_string(), "", overrides);
     // Mistakes in the flags are found before the first request, which then has no output to touch.
     let probing = shown(parse(&draft, overrides.clone())).and_then(|_| parse(&draft, Overrides::default()));
@@ -65,7 +70,7 @@ pub(super) fn get(arguments: Arguments) -> Result<Exit, Exit> {
     let given = arguments.records.as_deref().and_then(|path| Path::parse(path).ok());
     let mut found = Detection::of(&sample, given.as_ref());
     if arguments.one_page {
-        found.paging = detect::Paging::default();
+        (found.paging, found.doubt) = Default::default();
     }
     if let Some(error) = found.refusal(&sample).or_else(|| choose_from(&found.rivals)) {
         return runner.finish(&Summary { error: Some(error), ..probed });
@@ -73,12 +78,16 @@ pub(super) fn get(arguments: Arguments) -> Result<Exit, Exit> {
     if !arguments.run.quiet {
         label(NOTABLE, "detected", found.describe());
     }
+    found.doubt.iter().for_each(warn);
     found.write(&mut draft.step, None);
     let is_unpaged = !arguments.one_page && found.paging.paginate.is_none();
     let path = found.records.as_deref().and_then(|path| Path::parse(path).ok());
     let is_unpaged_list = is_unpaged && (found.is_list || found.paging.more.is_some());
-    let sequel =
-        Sequel { held: Some(held).into(), unpaged: is_unpaged_list.then_some((sample.request, path)) };
+    let sequel = Sequel {
+        held: Some(held).into(),
+        unpaged: is_unpaged_list.then_some((sample.request, path)),
+        more: found.paging.more,
+    };
     drop(sample.body);
     let mut summary = match parse(&draft, overrides).map_err(|errors| shown(Err(errors))) {
         Ok(job) => runner.execute(job, Some(Arc::new(sequel)))?,
@@ -122,7 +131,7 @@ impl Inspector for Sequel {
         let Some((request, path)) = &self.unpaged else { return Ok(()) };
         let (url, headers, path) = (&answer.url, &answer.headers, path.clone());
         let more = Listing { request, url, headers, document, path, records: Some(records) }.paging().more;
-        more.map_or(Ok(()), |sign| {
+        more.or_else(|| self.more.clone()).map_or(Ok(()), |sign| {
             Err(format!(
                 "there seem to be more records (`{sign}`), and detection could not follow them; `flumen init` \
                  starts a job in which `paginate` can say how, or take this page alone with --one-page"

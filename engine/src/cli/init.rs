@@ -90,6 +90,7 @@ fn read(data: String) -> Result<String, Exit> {
 fn complete(draft: &mut Draft, found: &Detection, sample: &Sample) {
     let unfollowed = found.paging.more.as_deref().filter(|_| found.paging.paginate.is_none());
     found.write(&mut draft.step, unfollowed);
+    found.doubt.iter().for_each(warn);
     if !found.rivals.is_empty() {
         warn("the response holds several lists; choose `records` in the job, or give --records");
     }

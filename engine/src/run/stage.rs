@@ -372,7 +372,8 @@ impl Stage {
             occurrences: self.occurrences.sync()?,
             is_closed: self.is_closed,
             counts: *self.board.counts.lock(),
-            stopped: self.board.stopped.lock().clone(),
+            // A step that has failed goes on in the next run.
+            stopped: self.board.stopped.lock().clone().filter(|_| !self.is_failing),
         })
     }
 

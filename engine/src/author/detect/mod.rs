@@ -38,6 +38,8 @@ pub struct Detection {
     pub is_list: bool,
     /// How the next page is asked for.
     pub paging: Paging,
+    /// What is too weak a sign of more pages to fail on.
+    pub doubt: Option<&'static str>,
     /// The condition by which a 200 of this API reports an error.
     failure: Option<&'static str>,
     /// The first records.
@@ -77,6 +79,12 @@ impl Detection {
                 (true, format::first_lines(sample, format).split_to(SAMPLED_RECORDS));
         }
         found.paging = if found.is_list { listing.paging() } else { listing.hinted().unwrap_or_default() };
+        if format == Some(Format::Xml) && found.paging.more.is_none() {
+            found.paging.more = paging::sign_in_xml(&sample.body);
+        }
+        let is_unpaged = found.paging.paginate.is_none() && found.paging.more.is_none();
+        found.doubt = (is_unpaged && found.is_list && listing.is_full())
+            .then_some("there are just as many records as the request asks for, so the server may have more");
         found
     }
 

@@ -2,6 +2,7 @@
 
 use flumen_codecs::json::Path;
 use flumen_codecs::json::span::{self, Kind};
+use flumen_codecs::{Limits, xml};
 use http::HeaderMap;
 
 use crate::author::draft::{Table, Value};
@@ -35,6 +36,15 @@ const CURSORS: &[&str] = &["cursor", "after", "pagetoken", "nexttoken", "startcu
 
 const TOTAL_HEADERS: &[&str] =
     &["x-total-count", "x-total", "x-wp-total", "total-count", "x-pagination-total-count"];
+
+/// As in Atom and OData, S3, Azure and OAI-PMH.
+const XML_SIGNS: &[&str] = &[
+    "/*/*[@rel='next']/@href",
+    "/*/*/*[@rel='next']/@href",
+    "/*/*[local-name()='IsTruncated'][.='true']",
+    "/*/*[local-name()='NextMarker']/text()",
+    "/*/*/*[local-name()='resumptionToken']/text()",
+];
 
 /// One page of records, with the request for it.
 #[derive(Clone, Debug)]
@@ -88,9 +98,19 @@ impl<'a> Listing<'a> {
         })
     }
 
+    /// Whether the page has just as many records as the request asks for.
+    pub(super) fn is_full(&self) -> bool {
+        self.parameter(SIZES).is_some_and(|size| Some(size.value) == self.records)
+    }
+
     /// The paging that the response plainly shows.
     pub(super) fn hinted(&self) -> Option<Paging> {
         let mut hint = Hint::find(self.headers, self.document)?;
+        // `has_more` alone does not outweigh a request that counts its pages.
+        let is_counted = self.parameter(OFFSETS).or_else(|| self.parameter(PAGES)).is_some();
+        if is_counted && hint.from.as_deref() == Some("page.last.id") {
+            return None;
+        }
         let body = span::member(&self.request.body, "query").map(span::text);
         match hint.into.as_deref().map(|into| into.strip_prefix("query.")) {
             Some(Some(usual)) => {
@@ -250,6 +270,14 @@ impl<'a> Listing<'a> {
     fn slot(&self, name: &str) -> String {
         if self.request.body.starts_with(b"{") { member_path("body", name) } else { format!("query.{name}") }
     }
+}
+
+/// A condition that holds for an XML page, and suggests that it is not the last.
+pub(super) fn sign_in_xml(body: &[u8]) -> Option<String> {
+    let document = xml::Document::parse(str::from_utf8(body).ok()?, &Limits::default()).ok()?;
+    let finds =
+        |path: &&str| xml::XPath::parse(path).is_ok_and(|path| document.value(&path, false).is_some());
+    XML_SIGNS.iter().copied().find(finds).map(|path| format!("{path} IS NOT EMPTY"))
 }
 
 /// The whole number among `members` that has the earliest of `names`.
