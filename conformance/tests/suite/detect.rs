@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use flumen_conformance::*;
 
+/// The body of a page, from its records and what names the next.
+type Shape = fn(Vec<Value>, Option<String>) -> Value;
+
 /// Seven records, three to a page.
 fn page(start: usize) -> Vec<Value> {
     records(start.min(7)..(start + 3).min(7))
@@ -44,7 +47,7 @@ fn link_headers() {
 
 #[test]
 fn next_urls() {
-    let shapes: [fn(Vec<Value>, Option<String>) -> Value; 5] = [
+    let shapes: [Shape; 5] = [
         |page, next| json!({"count": 7, "next": next, "results": page}),
         |page, next| json!({"@odata.context": "x", "value": page, "@odata.nextLink": next}),
         |page, next| json!({"data": page, "included": [{"id": 9}], "links": {"next": next}}),
@@ -61,7 +64,6 @@ fn next_urls() {
 
 #[test]
 fn cursors() {
-    type Shape = fn(Vec<Value>, Option<String>) -> Value;
     let shapes: [(&str, Shape); 4] = [
         (
             "cursor",
