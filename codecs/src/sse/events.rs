@@ -79,6 +79,11 @@ impl Events {
         self.data.len() > self.open.data
     }
 
+    /// Whether the event being read has a name or a new ID.
+    pub(super) fn has_labels(&self) -> bool {
+        !self.open.name.is_empty() || self.labels[self.open.id.clone()] != self.labels[self.last_id.clone()]
+    }
+
     /// Takes the line `source[line]`, which lies between the places `start` and `end`.
     #[inline(always)]
     pub(super) fn take_line(

@@ -177,15 +177,13 @@ impl Framer for Sse {
     }
 
     fn finish(&mut self, ending: Ending, out: &mut Vec<Frame>) -> Result<(), Error> {
-        if !self.events.has_data() && matches!(self.partial[..], [] | [b':', ..]) {
-            return Ok(());
-        }
-        if ending == Ending::Closed {
+        let loses_data = self.events.has_data() || !matches!(self.partial[..], [] | [b':', ..]);
+        if ending == Ending::Closed && (loses_data || self.events.has_labels()) {
             let place = self.place.advanced(self.partial.len(), 0);
             let message = "the connection closed in the middle of an event";
             return Err(Error::new(ErrorKind::Truncated, place, message).quoting(&self.partial));
         }
-        out.push(Frame::UnfinishedEvent);
+        out.extend(loses_data.then_some(Frame::UnfinishedEvent));
         Ok(())
     }
 }

@@ -100,6 +100,15 @@ fn half_an_event_is_never_yielded() {
 }
 
 #[test]
+fn a_close_between_the_fields_of_an_event_is_a_cut() {
+    for (rest, is_cut) in [("id: 2\n", true), ("event: a\n", true), ("retry: 5\n", false), ("", false)] {
+        let body = format!("id: 1\ndata: 1\n\n{rest}");
+        let (_, error) = frames(&mut sse(SseData::Auto), &[body.as_bytes()], Ending::Closed);
+        assert_eq!(error.map(|error| error.kind), is_cut.then_some(ErrorKind::Truncated), "{rest}");
+    }
+}
+
+#[test]
 fn an_endless_line_or_event_is_refused() {
     let limits = Limits { record: 10, ..Limits::default() };
     for endless in ["data: 123\n".repeat(3), ":".repeat(30)] {
