@@ -24,7 +24,11 @@ pub(super) const POLICIES: [(&str, Policy); 4] = [
 impl Reader<'_> {
     /// A step's `concurrency`. Requests that may change data go one at a time unless it says otherwise.
     pub fn concurrency(&self, step: &Node, reads_only: bool) -> Concurrency {
-        let default = if reads_only { Concurrency::Auto(AUTO_CEILING) } else { Concurrency::Fixed(1) };
+        let default = if reads_only && !self.is_one_request(step) {
+            Concurrency::Auto(AUTO_CEILING)
+        } else {
+            Concurrency::Fixed(1)
+        };
         let Some(node) = step.get("concurrency") else { return default };
         let concurrency = if node.is_table() {
             Some(Concurrency::Auto(self.get(node, "auto", Self::positive).unwrap_or(AUTO_CEILING)))
@@ -46,6 +50,18 @@ impl Reader<'_> {
             _ => concurrency,
         }
         .unwrap_or(default)
+    }
+
+    /// Whether a step has neither rows nor pages. It then takes only one share of the pool, and the fewer the shares,
+    /// the more an HTTP/2 download may have on its way.
+    fn is_one_request(&self, step: &Node) -> bool {
+        let pages =
+            self.connection_of(step).into_iter().chain([step]).any(|owner| owner.get("paginate").is_some());
+        let has_input = self.root.get("input").is_some()
+            || self.overrides.input.is_some()
+            || self.overrides.replay.is_some();
+        let first = self.root.items_of("step").iter().find(|step| !self.is_capture(step));
+        self.is_capture(step) || !pages && !has_input && first.is_some_and(|first| std::ptr::eq(first, step))
     }
 
     /// The `timeout` tables of `owners`, later ones winning key by key.

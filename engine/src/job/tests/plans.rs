@@ -141,6 +141,20 @@ fn a_default_stands_in_for_what_is_not_set() {
 }
 
 #[test]
+fn the_pool_is_no_larger_than_the_steps_can_use() {
+    let rows = "[input]\nrange = { from = 0, to = 9, step = 1 }\n";
+    for (text, connections) in [
+        (step(""), 2),
+        (step("paginate = { type = 'page' }"), 17),
+        (rows.to_owned() + &step(""), 17),
+        (step("") + &step(""), 18),
+    ] {
+        let plan = pipeline(&load(&text));
+        assert_eq!(plan.stages[0].step.connection.client.net.max_connections, connections, "{text}");
+    }
+}
+
+#[test]
 fn a_login_feeds_its_own_connection() {
     let job = load(
         "
