@@ -159,6 +159,21 @@ fn waiting_for_the_rate_uses_up_no_retry_time() {
 }
 
 #[test]
+fn requests_that_time_out_together_lower_the_concurrency_once() {
+    let server = Server::start(|_| Reply::silence());
+    let step =
+        "concurrency = 'auto'\ntimeout = { read = '500ms' }\nretry = { times = 1, backoff = 'constant' }";
+    Sandbox::new().job(job(&server.url(""), "", 4, step)).run().assert_code(1);
+    assert!(server.count() >= 4 + 3, "{}", server.count());
+}
+
+#[test]
+fn a_post_that_never_left_is_not_said_to_be_in_doubt() {
+    let job = job(&format!("http://127.0.0.1:{}", free_port()), "retry = { times = 0 }", 1, "mode = 'send'");
+    Sandbox::new().job(job).run().assert_code(1).assert_says("cannot connect").assert_hides("may have acted");
+}
+
+#[test]
 fn auto_concurrency_reaches_its_ceiling() {
     let server = Server::start(|_| ok().delay(Duration::from_millis(200)));
     Sandbox::new().job(job(&server.url(""), "", 60, "concurrency = 'auto'")).run().assert_rows([1; 60]);

@@ -52,10 +52,13 @@ impl Step {
         if !request.body.is_empty() {
             Stats::add(&self.stats.bytes_sent, request.body.len());
         }
+        let started = self.gate.adapts().then(Instant::now);
         let outcome = self.client.send(request, &self.call).await;
         self.gate.observe(|| match &outcome {
             Ok(response) => response.signal(),
-            Err(error) => error.is_timeout().then(|| Signal::Overloaded { sent_at: Instant::now() }),
+            Err(error) => {
+                started.filter(|_| error.is_timeout()).map(|sent_at| Signal::Overloaded { sent_at })
+            }
         });
         outcome.map(|response| Arrival { response, read_ahead: VecDeque::new() })
     }

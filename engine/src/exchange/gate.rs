@@ -57,6 +57,11 @@ impl Gate {
         })
     }
 
+    /// Whether the limit follows what is observed.
+    pub fn adapts(&self) -> bool {
+        self.adapts
+    }
+
     pub fn observe(&self, signal: impl FnOnce() -> Option<Signal>) {
         let Some(signal) = self.adapts.then(signal).flatten() else { return };
         let state = &mut *self.state.lock();

@@ -9,6 +9,7 @@ use super::plan::{Action, FaultKind, Policy, Rule};
 use crate::client::Request;
 use crate::client::retry::{Cause, Verdict};
 use crate::expr::{Http, Scope};
+use crate::net::Delivery;
 use crate::secret;
 use http::HeaderMap;
 use std::time::SystemTime;
@@ -38,7 +39,7 @@ impl<'a> Exchange<'a> {
         let would_skip = answer.is_none() && flow.is_some_and(Flow::server_advances);
         match fault {
             Some(Fault::Unanswered(error)) if error.is_fatal() => Decision::Act(Action::Apply(Policy::Fail)),
-            Some(Fault::Unanswered(error)) if error.delivery() == crate::net::Delivery::Unsent => {
+            Some(Fault::Unanswered(error)) if error.delivery() == Delivery::Unsent => {
                 self.decide(rule, true, cause, request, answer)
             }
             _ if would_skip || self.may_halve && answer.is_some_and(|answer| answer.status == 413) => {
@@ -118,9 +119,11 @@ impl<'a> Exchange<'a> {
     ) -> Failure {
         let mut failure = Failure::new(severity_of(action), self.describe(request, answer.as_ref(), fault));
         let is_unsafe = !self.step.plan.retry.methods.contains(&request.method);
+        let is_unsent =
+            matches!(fault, Some(Fault::Unanswered(error)) if error.delivery() == Delivery::Unsent);
         if self.budget.retries() > 0 {
             failure = failure.noting(&format!("gave up after {} attempts", self.budget.retries() + 1));
-        } else if is_unsafe && fault.and_then(Fault::kind) == Some(FaultKind::Transport) {
+        } else if is_unsafe && !is_unsent && fault.and_then(Fault::kind) == Some(FaultKind::Transport) {
             failure = failure.noting(&format!(
                 "the {} was not repeated, since the server may have acted on it: if that is safe, set \
                  `idempotency_key` or `retry.methods`",
