@@ -137,6 +137,60 @@ fn digest_counts_its_nonce_and_follows_a_stale_one() {
 }
 
 #[test]
+fn digest_takes_the_next_nonce_and_keeps_one_cnonce_for_each() {
+    let server = Server::start(|request| match request.index {
+        0 => Reply::empty(401).header(
+            "www-authenticate",
+            r#"Digest realm="r", qop=auth, algorithm=md5-SESS, nonce="one", opaque="o""#,
+        ),
+        1 => ok().header("authentication-info", r#"nextnonce="one""#),
+        _ => ok().header("authentication-info", r#"qop=auth, nextnonce="two""#),
+    });
+    let auth = "auth = { type = 'digest', username = 'ann', password = 'open sesame' }";
+    Sandbox::new().job(job(&server.url(""), auth, 4, "")).run().assert_rows([1; 4]);
+    let sent = authorizations(&server);
+    let all = |name: &str| -> Vec<_> {
+        let values = sent[1..].iter().map(|header| header.split(&format!(" {name}=")).nth(1).unwrap());
+        values.map(|rest| rest.split(',').next().unwrap().trim_matches('"')).collect()
+    };
+    assert_eq!(all("nonce"), ["one", "one", "two", "two"]);
+    assert_eq!(all("nc"), ["00000001", "00000002", "00000001", "00000002"]);
+    assert_eq!(all("opaque"), ["o"; 4]);
+    assert_eq!(all("cnonce").chunk_by(|a, b| a == b).map(<[_]>::len).collect::<Vec<_>>(), [2, 2]);
+}
+
+/// The responses were worked out with Python's hashlib, by section 3.4 of RFC 7616.
+#[test]
+fn digest_with_integrity_hashes_the_body() {
+    let login = net::Login { username: "ann".into(), password: Secret::new("open sesame".into()) };
+    let url = Url::parse("http://example.org/a").unwrap();
+    let request = net::Request {
+        method: "POST".parse().unwrap(),
+        url,
+        headers: Default::default(),
+        body: "row".into(),
+        identity: false,
+    };
+    for (algorithm, response) in [
+        ("MD5", "8160be1f5a4992af7ad43ff3c190a1b2"),
+        ("SHA-256", "4801d85b786f11db4a18915e658dfbbbea58a6c178db22bb9da6ed2737a4a680"),
+        ("SHA-512-256", "64d3b82c7ea853f7903e02fb5ac633b3885cef7d988558a8e2709f690be3bcac"),
+    ] {
+        let challenge = format!("Digest realm=r, nonce=n, qop=auth-int, algorithm={algorithm}");
+        let header = digest_response(&challenge, &login, &request, "c").unwrap();
+        assert!(header.to_str().unwrap().contains(response), "{algorithm}");
+    }
+}
+
+#[test]
+fn a_401_says_when_there_is_no_auth() {
+    let server = Server::start(|_| Reply::empty(401).header("www-authenticate", "Bearer realm=\"x\""));
+    let run = |connection| Sandbox::new().job(job(&server.url(""), connection, 1, "")).run();
+    run("").assert_code(1).assert_says("it asks for Bearer, and the connection has no `auth`");
+    run("headers = { X-Key = 'wrong' }").assert_code(1).assert_hides("has no `auth`");
+}
+
+#[test]
 #[cfg_attr(not(suites), ignore = "needs the public suites")]
 fn digest_vectors() {
     let cases = std::fs::read(suites().join("rfc7616-digest/cases.json")).unwrap();

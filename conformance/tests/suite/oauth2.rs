@@ -299,7 +299,7 @@ fn a_google_service_account_signs_its_grant() {
             json!([
                 "loader@project.test",
                 null,
-                server.url("/token"),
+                "https://oauth2.googleapis.com/token",
                 "https://www.googleapis.com/auth/cloud-platform drive"
             ])
         );

@@ -45,6 +45,13 @@ impl Origins {
             let run = |login: &str| self.job(server, &format!("proxy = {{ url = '{url}', {login} }}")).run();
             run("").assert_code(1).assert_says("wants a login").assert_says("`proxy.username`");
             run(&LOGIN.replace("proxy-pw", "wrong-pw")).assert_code(1).assert_hides("wrong-pw");
+            let skipping = crate::auth::job(
+                &server.url(""),
+                &format!("proxy.url = '{url}'\ntls.ca = 'ca.pem'"),
+                3,
+                "on_error = 'skip'",
+            );
+            self.sandbox.job(skipping).run().assert_code(1).assert_says("wants a login");
             assert_eq!(server.count(), 0);
 
             run(LOGIN).assert_rows(0..20_000);
@@ -54,6 +61,7 @@ impl Origins {
                 .args(["-vv"])
                 .run()
                 .assert_rows(0..20_000)
+                .assert_says(&format!("* through the proxy {url} (from ALL_PROXY)\n> GET"))
                 .assert_hides("proxy-pw");
             for request in server.requests() {
                 assert_eq!(request.header("authorization"), Some("Bearer origin-token"));
@@ -79,6 +87,9 @@ fn tinyproxy_forwards_http_and_tunnels_https() {
     origins.assert_served_through("http", proxy.port());
     let via = origins.servers.each_ref().map(|server| server.requests()[0].header("via").is_some());
     assert_eq!(via, [true, false]);
+    let settings = format!("proxy = {{ url = '{}', {LOGIN} }}", proxy.url(""));
+    let traced = origins.servers.each_ref().map(|server| origins.job(server, &settings).args(["-vv"]).run());
+    assert_eq!(traced.map(|run| run.stderr.contains("> proxy-authorization: Basic ***")), [true, false]);
 }
 
 #[test]

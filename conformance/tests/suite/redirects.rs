@@ -50,6 +50,47 @@ fn another_port_sees_no_credential_unless_it_is_trusted() {
 }
 
 #[test]
+fn a_header_that_describes_the_message_goes_anywhere_unless_a_secret_feeds_it() {
+    let away = Server::start(|_| ok());
+    let to = away.url("/");
+    let home = Server::start(move |request| match request.path() {
+        "/token" => Reply::json(json!({ "access_token": "a-5ec2e7" })),
+        _ => redirect(307, &to),
+    });
+    let connection =
+        format!("auth = {{ type = 'oauth2', token_url = '{}', client_id = 'c' }}", home.url("/token"));
+    let step = "content_type = 'text/plain; k={{ var.api_key }}'
+        headers.User-Agent = 'me {{ token.access_token }}'
+        headers.Accept-Language = '{{ env.LANGUAGE }}'
+        headers.Accept = 'application/json'
+        body = ''";
+    Sandbox::new()
+        .job(job(&home.url(""), &connection, 1, step))
+        .args(["--var", "api_key=b-5ec2e7"])
+        .env("LANGUAGE", "c-5ec2e7")
+        .run()
+        .assert_rows([1]);
+    assert_eq!((credentials_in(&home.requests()[1]), credentials_in(&away.requests()[0])), (4, 0));
+    assert_eq!(away.requests()[0].header("accept"), Some("application/json"));
+}
+
+#[test]
+fn a_token_request_follows_a_redirect_elsewhere_only_with_trust() {
+    let away = Server::start(|_| Reply::json(json!({ "access_token": "issued-elsewhere" })));
+    let to = away.url("/token");
+    let home =
+        Server::start(move |request| if request.path() == "/token" { redirect(307, &to) } else { ok() });
+    let run = |trust: &str| {
+        let auth =
+            format!("auth = {{ type = 'oauth2', token_url = '{}', client_id = 'c' }}", home.url("/token"));
+        Sandbox::new().job(job(&home.url(""), &format!("{auth}\n{trust}"), 1, "")).run()
+    };
+    run("").assert_code(1).assert_says("`trust`");
+    assert_eq!(away.count(), 0);
+    run(&format!("trust = ['{}']", away.url(""))).assert_rows([1]);
+}
+
+#[test]
 fn a_refusal_elsewhere_says_that_no_credential_was_sent() {
     for status in [401, 403] {
         let away =

@@ -12,6 +12,7 @@ use super::auth::{Auth, Credential};
 use super::message::{Pair, with_pairs, without_pairs};
 use super::{Call, Error, Inner, Level, Pacer, Request, Response, redirect, throttle, trace};
 use crate::net::{self, Body, Origin};
+use crate::secret;
 
 static AGENT: HeaderValue = HeaderValue::from_static(concat!("flumen/", env!("CARGO_PKG_VERSION")));
 static CODINGS: HeaderValue = HeaderValue::from_static("gzip, deflate, br, zstd");
@@ -93,15 +94,13 @@ impl Inner {
 
         let sending = {
             let outgoing = self.prepare(request, call, trusted, credential)?;
-            self.shared.notice(Level::Trace, || trace::show_request(&outgoing));
+            self.shared.notice(Level::Trace, || trace::show_sent(&outgoing, &self.pool));
             self.pool.send(outgoing, &call.timeouts)
         };
         let Request { method, url, .. } = request;
         let (head, body) = sending
             .await
-            .inspect_err(|error| {
-                self.shared.notice(Level::Trace, || format!("< no response to {method} {url}: {error}"))
-            })?
+            .inspect_err(|error| self.shared.notice(Level::Trace, || format!("< {method} {url}: {error}")))?
             .into_parts();
         let (sent_at, time_to_headers) = (body.sent_at(), body.sent_at().elapsed());
         self.shared.notice(Level::Trace, || {
@@ -114,6 +113,9 @@ impl Inner {
         });
 
         throttle::heed(&self.shared, url.origin(), head.status, &head.headers);
+        if let (Some(Auth::Challenged(challenges)), Credential::Answer(sent)) = (auth, credential) {
+            challenges.heed(url.origin(), sent, &head.headers);
+        }
         if let Some(jar) = self.jar.as_ref().filter(|_| trusted) {
             jar.store(&head.headers, url);
         }
@@ -125,6 +127,9 @@ impl Inner {
             time_to_headers,
             sent_at,
             credentials_withheld: !trusted && self.has_credentials(request, call),
+            is_anonymous: self.auth.is_none()
+                && request.body.is_empty()
+                && !self.has_credentials(request, call),
             is_receipt: false,
         })
     }
@@ -176,7 +181,9 @@ impl Inner {
         // Room for ours, and for the pool's.
         let mut headers =
             HeaderMap::with_capacity(request.headers.len() + private.map_or(0, HeaderMap::len) + 4);
-        for (name, value) in &request.headers {
+        let may_leave =
+            |value: &HeaderValue| !secret::holds_credential(&String::from_utf8_lossy(value.as_bytes()));
+        for (name, value) in request.headers.iter().filter(|(_, value)| trusted || may_leave(value)) {
             headers.append(name, value.clone());
         }
         for (name, value) in

@@ -19,7 +19,8 @@ pub struct Request {
     pub method: Method,
     /// Where it goes first.
     pub url: Url,
-    /// Sent to any origin: `Content-Type`, `Accept`, `Range` and the like. They win over `private_headers`.
+    /// Sent to any origin: `Content-Type`, `Accept`, `Range` and the like, unless one repeats a credential.
+    /// They win over `private_headers`.
     pub headers: HeaderMap,
     /// Configured headers, sent only to home and trusted origins.
     pub private_headers: HeaderMap,
@@ -90,6 +91,8 @@ pub struct Response {
     pub sent_at: Instant,
     /// Whether there were credentials that this origin was not given.
     pub credentials_withheld: bool,
+    /// Whether the job has nothing that could serve as a credential for this request.
+    pub is_anonymous: bool,
     /// Whether the server acted on the request, and this answers the GET that it redirected to.
     pub is_receipt: bool,
 }
@@ -117,6 +120,13 @@ impl Response {
                 "no credentials were sent, because {origin} is not the origin of `base_url` or `url`; \
                  if it should get them, add `trust = [\"{origin}\"]` to the connection"
             )),
+            401 if self.is_anonymous => {
+                let challenge = self.headers.get(http::header::WWW_AUTHENTICATE);
+                let scheme = challenge.and_then(|value| value.as_bytes().split(|&byte| byte == b' ').next());
+                let asked =
+                    scheme.map(|scheme| format!("it asks for {}, and ", crate::secret::excerpt(scheme, 40)));
+                Some(format!("{}the connection has no `auth`", asked.unwrap_or_default()))
+            }
             301..=303 | 307 | 308 if self.headers.contains_key(http::header::LOCATION) => {
                 Some("the redirect was not followed, because `redirects` is 0".into())
             }

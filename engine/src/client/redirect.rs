@@ -1,11 +1,24 @@
 //! Turns a request into the one that a redirect asks for (RFC 9110, section 15.4).
 
 use bytes::Bytes;
-use http::header::{CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_TYPE, HOST, LOCATION};
+use http::header::{HOST, LOCATION};
 use http::{HeaderMap, Method, StatusCode};
 
 use super::{Error, Request};
 use crate::net::{Origin, Url};
+
+/// The headers that speak of the body, and go when it does.
+const BODY_HEADERS: [&str; 9] = [
+    "content-digest",
+    "content-encoding",
+    "content-language",
+    "content-length",
+    "content-location",
+    "content-md5",
+    "content-type",
+    "digest",
+    "last-modified",
+];
 
 /// Where a response to `from` redirects, if it does.
 pub(super) fn target(status: StatusCode, headers: &HeaderMap, from: &Url) -> Result<Option<Url>, Error> {
@@ -43,7 +56,7 @@ pub(super) fn follow(
     }
     if becomes_get && is_send && status != StatusCode::SEE_OTHER {
         return refuse(
-            "which would turn the POST into a GET and lose its rows; put the new address in `url`",
+            "which would turn the POST into a GET and lose its body; put the new address in the job",
         );
     }
     if keeps_body && !request.body.is_empty() && moves && !trusts(to.origin()) {
@@ -55,8 +68,8 @@ pub(super) fn follow(
 
     if !keeps_body {
         request.body = Bytes::new();
-        for name in [CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_LENGTH, CONTENT_TYPE] {
-            request.headers.remove(&name);
+        for name in BODY_HEADERS {
+            request.headers.remove(name);
             request.private_headers.remove(name);
         }
     }
@@ -77,7 +90,8 @@ mod tests {
     fn followed(method: &str, status: u16, to: &str, is_send: bool) -> String {
         let mut request = Request::new(method.parse().unwrap(), Url::parse("https://home.test/a").unwrap());
         request.body = "row".into();
-        request.headers.insert(CONTENT_TYPE, "text/plain".parse().unwrap());
+        request.headers.insert("content-type", "text/plain".parse().unwrap());
+        request.headers.insert("content-digest", "sha-256=:AA==:".parse().unwrap());
         let to = request.url.join(to).unwrap();
         let status = StatusCode::from_u16(status).unwrap();
         match follow(&mut request, status, to, is_send, |origin| origin.host() == "friend.test") {
@@ -94,8 +108,8 @@ mod tests {
         for (method, status, to, is_send, expected) in [
             ("POST", 301, "/b", false, "GET with 0 bytes"),
             ("POST", 302, "//away.test/", false, "GET with 0 bytes"),
-            ("POST", 301, "/b", true, "lose its rows"),
-            ("POST", 302, "/b", true, "lose its rows"),
+            ("POST", 301, "/b", true, "lose its body"),
+            ("POST", 302, "/b", true, "lose its body"),
             ("POST", 303, "//away.test/", true, "GET with 0 bytes"),
             ("HEAD", 303, "/b", false, "HEAD with 0 bytes"),
             ("PUT", 302, "/b", true, "PUT with 3 bytes"),

@@ -172,6 +172,18 @@ async fn a_pause_holds_every_worker_and_ends_without_a_burst() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn steady_throttling_is_announced_now_and_then_and_a_long_wait_always() {
+    let (world, client) =
+        World::start(|seen| refusal(if seen.index < 40 { "1" } else { "60" }), Settings::default());
+    for _ in 0..41 {
+        get(&client, &Call::default(), "/", 1).await;
+    }
+    let notices = world.notices.lock();
+    let waits: Vec<_> = notices.iter().map(|notice| notice.split(' ').nth(1).unwrap()).collect();
+    assert_eq!(waits, ["1s", "1s", "1m"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_token_is_checked_after_the_wait_and_renewed_once_for_all() {
     let script = |seen: &Seen| if seen.path == "/busy" { refusal("3") } else { checks_tokens(seen) };
     let (world, client) = World::start(script, oauth2(Grant::ClientCredentials));

@@ -15,6 +15,9 @@ use crate::net::Origin;
 /// A shorter pause is announced only with `-v`.
 const NOTICEABLE: Duration = Duration::from_secs(1);
 
+/// A server that throttles steadily asks again and again. Of pauses shorter than this, one is announced in this long.
+const REMINDER: Duration = Duration::from_secs(30);
+
 /// A pause in force.
 #[derive(Clone, Debug)]
 pub struct Waiting {
@@ -45,6 +48,7 @@ pub(super) struct Pauses {
     /// Spares the lock and the clock while nothing is paused.
     any: AtomicBool,
     ends: Mutex<HashMap<Origin, (Instant, StatusCode)>>,
+    announced: Mutex<Option<Instant>>,
 }
 
 impl Pauses {
@@ -78,6 +82,16 @@ impl Pauses {
         self.any.store(true, Ordering::Relaxed);
         news
     }
+
+    /// The level at which to announce a pause of this length.
+    fn level(&self, wait: Duration) -> Level {
+        let mut announced = self.announced.lock();
+        if wait < NOTICEABLE || (wait < REMINDER && announced.is_some_and(|at| at.elapsed() < REMINDER)) {
+            return Level::Verbose;
+        }
+        *announced = Some(Instant::now());
+        Level::Info
+    }
 }
 
 /// Pauses the origin if its response asks for that.
@@ -89,7 +103,7 @@ pub(super) fn heed(shared: &Shared, origin: &Origin, status: StatusCode, headers
             format!("{origin} asks for a wait of {hours} hours; the longest is a day")
         });
     } else if shared.pauses().extend(origin, status, left) {
-        let level = if left < NOTICEABLE { Level::Verbose } else { Level::Info };
+        let level = shared.pauses().level(left);
         shared.notice(level, || Waiting { origin: origin.clone(), status, left }.to_string());
     }
 }

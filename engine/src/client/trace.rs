@@ -2,8 +2,8 @@
 
 use std::fmt::Write as _;
 
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION};
-use http::{HeaderName, HeaderValue, Method};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION};
+use http::{HeaderName, HeaderValue};
 
 use crate::net;
 use crate::secret::{self, MASK};
@@ -25,16 +25,15 @@ pub fn show_header(name: &HeaderName, value: &HeaderValue) -> String {
 
 /// The request line, every header that goes out, and the start of the body.
 pub fn show_request(request: &net::Request) -> String {
-    let net::Request { method, url, headers, body, .. } = request;
+    let mut request = request.clone();
+    request.set_content_length();
+    let net::Request { method, url, headers, body, .. } = &request;
     let mut block = format!("> {method} {url}");
     if !headers.contains_key(HOST) {
         let _ = write!(block, "\n> host: {}", url.origin().authority());
     }
-    for (name, value) in headers.iter().filter(|(name, _)| *name != CONTENT_LENGTH) {
+    for (name, value) in headers {
         let _ = write!(block, "\n> {name}: {}", show_header(name, value));
-    }
-    if !body.is_empty() || [Method::POST, Method::PUT, Method::PATCH].contains(method) {
-        let _ = write!(block, "\n> content-length: {}", body.len());
     }
     if !body.is_empty() {
         let is_form =
@@ -54,6 +53,13 @@ pub fn show_form(form: &str) -> String {
         _ => pair.into(),
     });
     pairs.collect::<Vec<_>>().join("&")
+}
+
+/// [`show_request`], with the proxy that `pool` sends it through.
+pub(super) fn show_sent(request: &net::Request, pool: &net::Pool) -> String {
+    let mut request = request.clone();
+    let route = pool.preview_proxy(&mut request).map(|proxy| format!("* through {proxy}\n"));
+    route.unwrap_or_default() + &show_request(&request)
 }
 
 fn show_body(body: &[u8], is_form: bool) -> String {

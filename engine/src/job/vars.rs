@@ -138,9 +138,9 @@ impl Reader<'_> {
             }
         }
         let named = self.globals.vars.iter().filter(|(name, _)| is_secret_name(name));
-        named
-            .filter(|(_, value)| span::kind(value) == span::Kind::String)
-            .for_each(|(_, value)| secret::register(&span::text(value)));
+        for (name, value) in named.filter(|(_, value)| span::kind(value) == span::Kind::String) {
+            if is_credential_name(name) { hide_json(value) } else { secret::register(&span::text(value)) }
+        }
         for need in &feeds {
             match need {
                 Need::Var(name) => self.globals.vars.get(name).into_iter().for_each(|value| hide_json(value)),

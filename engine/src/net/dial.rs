@@ -37,7 +37,7 @@ pub(super) struct Route {
     pub identity: bool,
     /// Whether a connection might speak HTTP/2.
     pub may_multiplex: bool,
-    proxy: Option<Proxy>,
+    pub proxy: Option<Proxy>,
 }
 
 impl Route {

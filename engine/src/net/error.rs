@@ -17,7 +17,7 @@ pub struct Error {
 pub enum ErrorKind {
     /// A setting cannot be used; this is its name, such as `tls.ca`.
     Setting(&'static str),
-    /// The peer and the settings disagree: on a certificate, a protocol or a proxy's login.
+    /// The peer and the settings disagree: on a certificate, a protocol or where a proxy may go.
     Refused,
     /// No connection could be made.
     Connect,

@@ -37,6 +37,17 @@ pub struct Request {
     pub identity: bool,
 }
 
+impl Request {
+    /// States the true length, whatever the headers said. Many servers answer 411 to an empty POST without one.
+    pub(crate) fn set_content_length(&mut self) {
+        if !self.body.is_empty() || matches!(self.method, Method::POST | Method::PUT | Method::PATCH) {
+            self.headers.insert(header::CONTENT_LENGTH, HeaderValue::from(self.body.len()));
+        } else if let Some(stated) = self.headers.get_mut(header::CONTENT_LENGTH) {
+            *stated = HeaderValue::from_static("0");
+        }
+    }
+}
+
 /// Connections to any number of origins. Clones share them.
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);
@@ -80,7 +91,7 @@ impl Pool {
     /// The request is sent again only if the server provably did not process it.
     pub async fn send(&self, mut request: Request, timeouts: &Timeouts) -> Result<Response<Body>, Error> {
         let host = self.host(request.url.origin(), request.identity)?;
-        set_content_length(&mut request);
+        request.set_content_length();
         let forwarder = host.route.forwarder();
         let mut headers_for_challenge = forwarder.and_then(|proxy| {
             proxy.authorize(&mut request.headers).then(|| Box::new(request.headers.clone()))
@@ -113,6 +124,15 @@ impl Pool {
                 }
             }
         }
+    }
+
+    /// Names the proxy that `request` would go through, and adds its login if the request itself would carry that.
+    pub(crate) fn preview_proxy(&self, request: &mut Request) -> Option<String> {
+        let route = self.0.connector.route(request.url.origin(), false).ok()?;
+        if let Some(proxy) = route.forwarder() {
+            proxy.authorize(&mut request.headers);
+        }
+        route.proxy.map(|proxy| proxy.to_string())
     }
 
     fn host(&self, origin: &Origin, identity: bool) -> Result<Arc<Host>, Error> {
@@ -158,15 +178,6 @@ async fn sweep(pool: Weak<Shared>, period: Duration) {
             hosts.sweeper = None;
             return;
         }
-    }
-}
-
-/// States the true length, whatever the headers said. Many servers answer 411 to an empty POST without one.
-fn set_content_length(request: &mut Request) {
-    if !request.body.is_empty() || matches!(request.method, Method::POST | Method::PUT | Method::PATCH) {
-        request.headers.insert(header::CONTENT_LENGTH, HeaderValue::from(request.body.len()));
-    } else if let Some(stated) = request.headers.get_mut(header::CONTENT_LENGTH) {
-        *stated = HeaderValue::from_static("0");
     }
 }
 

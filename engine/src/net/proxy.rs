@@ -117,14 +117,15 @@ impl Proxy {
             return self.login_refused("407");
         }
         let message = format!("{self} wants a login (407) by `{challenges}`, and only Basic is supported");
-        Error::unsent(ErrorKind::Refused, message)
+        Error::setting("proxy", message)
     }
 
     fn login_refused(&self, answer: &str) -> Error {
         let (what, remedy) =
             if self.url.login.is_some() { ("refused the login", "check") } else { ("wants a login", "set") };
         let message = format!("{self} {what} ({answer}); {remedy} `proxy.username` and `proxy.password`");
-        Error::unsent(ErrorKind::Refused, message)
+        // Every row would meet this, and each try brings the account nearer to being locked.
+        Error::setting("proxy", message)
     }
 
     /// Turns a stream to this proxy into one to `origin`.

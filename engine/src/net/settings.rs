@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::origin::{Origin, default_port};
-use super::url::Reference;
 use super::{Login, UrlError};
 use crate::secret::Secret;
 
@@ -81,17 +80,21 @@ impl ProxyUrl {
 
     /// Parses `[scheme://][user:password@]host[:port]`. The scheme is `http` if absent.
     pub fn parse(text: &str) -> Result<Self, UrlError> {
-        let text = if text.contains("://") { text.to_owned() } else { format!("http://{}", text.trim()) };
-        let reference = Reference::split(&text);
-        let (socks, https) = match reference.scheme.unwrap_or_default().to_ascii_lowercase().as_str() {
+        let text = text.trim();
+        let (scheme, rest) = text.split_once("://").unwrap_or(("http", text));
+        // No `@` follows the host, so a password may hold `/`, `?` or `#` unescaped, and is never taken for the host.
+        let (userinfo, rest) =
+            rest.rsplit_once('@').map_or((None, rest), |(userinfo, rest)| (Some(userinfo), rest));
+        let (socks, https) = match scheme.to_ascii_lowercase().as_str() {
             "http" => (false, false),
             "https" => (false, true),
             "socks5" | "socks5h" => (true, false),
             _ => return Err(UrlError::ProxyScheme),
         };
         let port = if socks { 1080 } else { default_port(https) };
-        let address = Origin::from_authority(https, reference.authority.ok_or(UrlError::Host)?, port)?;
-        Ok(Self { socks, address, login: reference.login() })
+        let address =
+            Origin::from_authority(https, rest.split(['/', '?', '#']).next().unwrap_or(rest), port)?;
+        Ok(Self { socks, address, login: userinfo.map(Login::from_userinfo) })
     }
 }
 

@@ -34,6 +34,15 @@ pub struct Login {
     pub password: Secret,
 }
 
+impl Login {
+    /// From what stands before the `@` of a URL.
+    pub(super) fn from_userinfo(userinfo: &str) -> Self {
+        let (username, password) = cut(userinfo, ':');
+        let password = Secret::new(decode(password.unwrap_or_default()).into_owned());
+        Self { username: decode(username).into_owned(), password }
+    }
+}
+
 /// Why a text is no [`Url`]. The text itself is left out, since it may hold a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UrlError {
@@ -79,7 +88,10 @@ impl Url {
         };
         let https = is_https(scheme)?;
         let origin = Origin::from_authority(https, authority, default_port(https))?;
-        Ok((Self::assemble(origin, reference.path, reference.query)?, reference.login()))
+        Ok((
+            Self::assemble(origin, reference.path, reference.query)?,
+            reference.userinfo.map(Login::from_userinfo),
+        ))
     }
 
     /// From an origin and a path with its query, which is not copied unless something in it needs escaping.
@@ -181,16 +193,16 @@ impl fmt::Debug for Url {
 }
 
 /// The components of a URI reference (RFC 3986, appendix B), less the fragment.
-pub(super) struct Reference<'a> {
-    pub scheme: Option<&'a str>,
+struct Reference<'a> {
+    scheme: Option<&'a str>,
     userinfo: Option<&'a str>,
-    pub authority: Option<&'a str>,
+    authority: Option<&'a str>,
     path: &'a str,
     query: Option<&'a str>,
 }
 
 impl<'a> Reference<'a> {
-    pub fn split(text: &'a str) -> Self {
+    fn split(text: &'a str) -> Self {
         let (rest, _) = cut(text.trim_ascii(), '#');
         let (rest, query) = cut(rest, '?');
         let (scheme, rest) = match rest.split_once(':') {
@@ -203,12 +215,6 @@ impl<'a> Reference<'a> {
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (userinfo, host) = authority.rsplit_once('@').map_or((None, authority), |(a, b)| (Some(a), b));
         Self { scheme, userinfo, authority: Some(host), path, query }
-    }
-
-    pub fn login(&self) -> Option<Login> {
-        let (username, password) = cut(self.userinfo?, ':');
-        let password = Secret::new(decode(password.unwrap_or_default()).into_owned());
-        Some(Login { username: decode(username).into_owned(), password })
     }
 }
 

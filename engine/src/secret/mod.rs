@@ -82,6 +82,11 @@ pub fn mask(text: &str) -> Cow<'_, str> {
     REGISTRY.read().mask(text)
 }
 
+/// Whether `text` holds a credential in any spelling. What was only [`register`]ed does not count.
+pub fn holds_credential(text: &str) -> bool {
+    REGISTRY.read().holds_credential(text)
+}
+
 /// Whether a header, parameter or variable of this name is likely to hold a secret.
 pub fn is_secret_name(name: &str) -> bool {
     const PARTS: [&str; 11] = [

@@ -73,6 +73,11 @@ impl Registry {
         self.kept.iter().filter(|(_, kind)| *kind == Kind::Credential).map(|(entry, _)| entry)
     }
 
+    pub fn holds_credential(&self, text: &str) -> bool {
+        let kept = self.kept.iter().filter(|(_, kind)| *kind != Kind::Private).map(|(entry, _)| entry);
+        !find(kept.chain(&self.issued), text).is_empty()
+    }
+
     pub fn longest(&self) -> usize {
         self.entries().flat_map(Entry::spellings).map(Vec::len).max().unwrap_or(0)
     }

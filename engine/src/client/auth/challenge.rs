@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderMap, HeaderValue};
-use http_auth::digest::Qop;
-use http_auth::{ChallengeParser, ChallengeRef, DigestClient, PasswordParams};
+use http_auth::ChallengeParser;
 use parking_lot::Mutex;
 
+use super::digest::Digest;
 use crate::client::Error;
 use crate::net::{self, Origin};
 use crate::secret::{self, Secret};
@@ -31,7 +31,7 @@ enum Scheme {
 /// Makes the `Authorization` header for a challenge.
 pub(in crate::client) enum Answer {
     Basic(HeaderValue),
-    Digest(net::Login, Mutex<DigestClient>),
+    Digest(Digest),
 }
 
 impl Challenges {
@@ -81,15 +81,15 @@ impl Challenges {
             Scheme::Basic(_) if sent.is_some() => return Ok(None),
             Scheme::Basic(answer) => answer.clone(),
             Scheme::Digest(login) => {
-                let Some(digest) = first_digest(&offered)? else { return Ok(None) };
+                let Some(digest) = Digest::first(&offered, login)? else { return Ok(None) };
                 // Not every server says `stale` of an old nonce, so a new one is tried once regardless.
                 let is_new = sent.is_none_or(|sent| !sent.answers(&digest));
-                if !((is_new && resends == 0) || (digest.stale() && resends < MAX_STALE)) {
+                if !((is_new && resends == 0) || (digest.is_stale() && resends < MAX_STALE)) {
                     return Ok(None);
                 }
                 // Requests that met the same nonce share its counter.
                 let known = learnt.get(origin).filter(|known| known.answers(&digest)).cloned();
-                known.unwrap_or_else(|| Arc::new(Answer::Digest(login.clone(), Mutex::new(digest))))
+                known.unwrap_or_else(|| Arc::new(Answer::Digest(digest)))
             }
         };
         if learnt.len() >= MAX_ORIGINS {
@@ -98,64 +98,27 @@ impl Challenges {
         learnt.insert(origin.clone(), answer.clone());
         Ok(Some(answer))
     }
+
+    /// Moves on to the nonce that the response to `sent` names for the next request, if it names one.
+    pub fn heed(&self, origin: &Origin, sent: &Answer, headers: &HeaderMap) {
+        if let Answer::Digest(digest) = sent
+            && let Some(next) = digest.next(headers)
+            && let Some(known) = self.learnt.lock().get_mut(origin).filter(|known| !known.answers(&next))
+        {
+            *known = Arc::new(Answer::Digest(next));
+        }
+    }
 }
 
 impl Answer {
     pub fn header(&self, request: &net::Request) -> Result<HeaderValue, Error> {
         match self {
             Self::Basic(header) => Ok(header.clone()),
-            Self::Digest(login, digest) => {
-                respond(&mut digest.lock(), login, request, &super::jwt::random_text()?)
-            }
+            Self::Digest(digest) => digest.header(request),
         }
     }
 
-    fn answers(&self, challenge: &DigestClient) -> bool {
-        let Self::Digest(_, digest) = self else { return false };
-        let digest = digest.lock();
-        digest.nonce() == challenge.nonce() && digest.realm() == challenge.realm()
+    fn answers(&self, challenge: &Digest) -> bool {
+        matches!(self, Self::Digest(digest) if digest.has_nonce_of(challenge))
     }
-}
-
-/// The `Authorization` header that answers a Digest `challenge` (RFC 7616) with this client nonce.
-pub fn digest_response(
-    challenge: &str,
-    login: &net::Login,
-    request: &net::Request,
-    cnonce: &str,
-) -> Result<HeaderValue, Error> {
-    let offered: Vec<_> = ChallengeParser::new(challenge).map_while(Result::ok).collect();
-    let mut digest = first_digest(&offered)?.ok_or_else(|| unanswerable("there is none"))?;
-    respond(&mut digest, login, request, cnonce)
-}
-
-/// The first Digest challenge that we can answer: servers list them by preference.
-fn first_digest(offered: &[ChallengeRef<'_>]) -> Result<Option<DigestClient>, Error> {
-    let digests = offered.iter().filter(|one| one.scheme.eq_ignore_ascii_case("Digest"));
-    digests.map(DigestClient::try_from).reduce(Result::or).transpose().map_err(|why| unanswerable(&why))
-}
-
-fn respond(
-    digest: &mut DigestClient,
-    login: &net::Login,
-    request: &net::Request,
-    cnonce: &str,
-) -> Result<HeaderValue, Error> {
-    let params = PasswordParams {
-        username: &login.username,
-        password: login.password.expose(),
-        uri: request.url.target(),
-        method: request.method.as_str(),
-        // Many servers offer `auth-int` without supporting it, so it is used only where it is the one choice.
-        body: (!(digest.qop() & Qop::Auth)).then_some(&request.body[..]),
-    };
-    let header = digest.respond_with_testing_cnonce(&params, cnonce).map_err(|why| unanswerable(&why))?;
-    super::sensitive(header).ok_or_else(|| unanswerable("the answer is no valid header"))
-}
-
-fn unanswerable(why: &str) -> Error {
-    Error::protocol(format!(
-        "cannot answer the server's Digest challenge: {}",
-        secret::excerpt(why.as_bytes(), 200)
-    ))
 }

@@ -35,8 +35,8 @@ pub(super) struct Reply {
 
 impl Endpoint {
     pub fn new(connection: &Settings, shared: &Shared) -> Result<Self, Error> {
-        let Settings { net, retry, redirects, .. } = connection.clone();
-        Client::assemble(Settings { net, retry, redirects, ..Settings::default() }, shared, None, None)
+        let Settings { net, retry, redirects, trust, .. } = connection.clone();
+        Client::assemble(Settings { net, retry, redirects, trust, ..Settings::default() }, shared, None, None)
             .map(Self)
     }
 
@@ -45,7 +45,7 @@ impl Endpoint {
     }
 
     /// Sends what `build` makes, anew for each try, since an assertion is good only once.
-    /// `advice` words what to do about a refusal, given the server's error code.
+    /// `advice` words what to do about a refusal, given the server's error code or else its status.
     pub async fn ask(
         &self,
         timeouts: Timeouts,
@@ -65,7 +65,8 @@ impl Endpoint {
                     return Reply::new(url, response, body);
                 }
                 Ok((response, body)) => {
-                    let advice = advice(&span::member(body, "error").map(span::text).unwrap_or_default());
+                    let code = span::member(body, "error").map(span::text);
+                    let advice = advice(code.as_deref().unwrap_or(response.status.as_str()));
                     (
                         response.cause(),
                         format!("{}: {}; {advice}", response.status, secret::excerpt(body, EXCERPT)),

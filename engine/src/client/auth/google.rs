@@ -153,7 +153,12 @@ impl KeyFile {
         match self.text("type")?.as_str() {
             "service_account" => {
                 // A `sub` would ask to act for a user of the domain.
-                let claims = [("iss", self.text("client_email")?), ("scope", scopes.join(" "))];
+                // The audience is the public endpoint even where `token_uri` is a private one.
+                let claims = [
+                    ("iss", self.text("client_email")?),
+                    ("scope", scopes.join(" ")),
+                    ("aud", TOKEN_URL.into()),
+                ];
                 settings.grant = Grant::JwtBearer;
                 settings.jwt = Some(JwtSettings {
                     private_key: KeySource::Text(Secret::new(self.text("private_key")?)),

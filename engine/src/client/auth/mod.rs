@@ -1,6 +1,7 @@
 //! Authentication: what to add to a request, and what to do about a 401.
 
 mod challenge;
+mod digest;
 mod endpoint;
 mod google;
 mod jwt;
@@ -15,8 +16,8 @@ use base64::engine::general_purpose::STANDARD;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-pub use self::challenge::digest_response;
 use self::challenge::{Answer, Challenges};
+pub use self::digest::digest_response;
 pub use self::login::Login;
 use self::oauth2::OAuth2;
 use self::token::{Issuer, Token, Tokens};

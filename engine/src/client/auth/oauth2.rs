@@ -111,6 +111,7 @@ impl OAuth2 {
             }
             ("invalid_client", _) => "check `auth.client_id` and `auth.client_secret`",
             ("unauthorized_client" | "unsupported_grant_type", _) => "check `auth.grant`",
+            ("404" | "405", _) => "check `auth.token_url`",
             _ => "check the connection's `auth`",
         }
     }

@@ -36,6 +36,15 @@ fn the_environment_chooses_unless_the_settings_do() {
 }
 
 #[test]
+fn a_password_needs_no_escapes() {
+    for password in ["12/pw-a", "pw#b?c", "pw@d:e"] {
+        let url = ProxyUrl::parse(&format!("http://me:{password}@proxy.test:3128/")).unwrap();
+        assert_eq!(url.to_string(), "http://proxy.test:3128");
+        assert_eq!(url.login.unwrap().password.expose(), password);
+    }
+}
+
+#[test]
 fn a_bad_variable_fails_the_requests_that_need_it_and_is_not_shown() {
     let variables = [("HTTPS_PROXY", "ftp://me:hidden@p")];
     let error = chosen(&ProxySettings::default(), &variables, "https://a");
