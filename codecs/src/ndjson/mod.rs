@@ -157,7 +157,7 @@ impl Framer for Ndjson {
     }
 
     fn finish(&mut self, ending: Ending, out: &mut Vec<Frame>) -> Result<(), Error> {
-        if self.partial.trim_ascii().is_empty() {
+        if self.partial.iter().all(|byte| b" \t\r".contains(byte)) {
             return Ok(());
         }
         let end = self.place.advanced(self.partial.len(), 0);

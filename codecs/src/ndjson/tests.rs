@@ -75,6 +75,11 @@ fn a_mark_crlf_heartbeats_and_no_last_newline_are_taken() {
 }
 
 #[test]
+fn a_form_feed_is_no_whitespace_on_the_last_line_either() {
+    assert_eq!(rows(&outcome_at_every_cut(ndjson, b"1\n\x0c\n\x0c").text), ["1", "!", "!"]);
+}
+
+#[test]
 fn tidy_lines_are_not_copied() {
     let chunk = Bytes::from_static(b"{\"a\": 1}\n[2]\n[3");
     let mut frames = Vec::new();

@@ -41,6 +41,8 @@ struct Entry {
     data: usize,
     name: Range<usize>,
     id: Range<usize>,
+    /// Whether the stream had an ID before it.
+    follows_id: bool,
     /// The place of its data.
     start: Place,
     /// The place after its blank line.
@@ -153,7 +155,7 @@ impl Events {
     #[inline(always)]
     fn dispatch(&mut self, end: Place, out: &mut Vec<Frame>) {
         if self.has_data() {
-            self.dispatched.push(Entry { end, ..self.open.clone() });
+            self.dispatched.push(Entry { end, follows_id: !self.last_id.is_empty(), ..self.open.clone() });
             self.open.data = self.data.len();
         } else if self.open.id != self.last_id
             && self.labels[self.open.id.clone()] != self.labels[self.last_id.clone()]
@@ -209,7 +211,7 @@ impl Events {
                 entry.start.advanced(if error.place.line == 0 { error.place.byte as usize } else { 0 }, 0);
             let kind = if error.kind == ErrorKind::Truncated { ErrorKind::Invalid } else { error.kind };
             out.push(Frame::Invalid(Error { kind, place, ..error }.quoting(text)));
-            if !entry.id.is_empty() {
+            if entry.follows_id || !entry.id.is_empty() {
                 out.push(Frame::LastEventId(String::from_utf8_lossy(&labels[entry.id.clone()]).into()));
             }
         }

@@ -136,6 +136,7 @@ impl Sse {
     fn take_held_line(&mut self, end: &[u8], terminator: usize, out: &mut Vec<Frame>) -> Result<(), Error> {
         let mut line = std::mem::take(&mut self.partial);
         line.extend_from_slice(end);
+        self.check_length(line.len())?;
         let start = if self.place.byte == 0 && line.starts_with(BOM) { BOM.len() } else { 0 };
         self.place.byte += start as u64;
         self.take_line(&line, start..line.len(), terminator, out)

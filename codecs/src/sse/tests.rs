@@ -87,6 +87,12 @@ fn data_that_is_not_utf8_is_invalid_and_its_id_still_counts() {
 }
 
 #[test]
+fn an_invalid_event_may_clear_the_id() {
+    let outcome = outcome_at_every_cut(|| sse(SseData::Json), b"id: 1\ndata: 1\n\nid\ndata: x\n\n");
+    assert_eq!(outcome.text, "1\n! line 5, byte 25\nLastEventId(\"\")\n");
+}
+
+#[test]
 fn half_an_event_is_never_yielded() {
     for body in [&b"data: {}\n"[..], b"data: {}", b"da"] {
         assert_eq!(
@@ -117,6 +123,8 @@ fn an_endless_line_or_event_is_refused() {
         assert_eq!(outcome.text, "[12345678]\n");
         assert!(outcome.error.unwrap().message.contains("max_size.record"));
     }
+    let marked = format!("\u{feff}{}\n", ":".repeat(18));
+    assert!(outcome_at_every_cut(|| Sse::new(SseData::Auto, limits), marked.as_bytes()).error.is_some());
     let long_id = format!("id: {}\n", "1".repeat(70_000));
     assert_eq!(outcome(sse(SseData::Auto), &[long_id.as_bytes()]).error.unwrap().kind, ErrorKind::TooLarge);
 }

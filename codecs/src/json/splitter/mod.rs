@@ -119,7 +119,7 @@ impl Splitter {
                 "more than {limit} bytes of the document are not in an array of records; \
                  point `records` at the array, or raise `max_size.body`"
             );
-            return Err(Error::new(ErrorKind::TooLarge, self.place, message));
+            return Err(Error::new(ErrorKind::TooLarge, self.place.after(&bytes[..limit - start]), message));
         }
         self.place = place_after(self.place, &bytes[..scan.len], &scan);
         if scan.stop == Stop::Invalid {

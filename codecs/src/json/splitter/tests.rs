@@ -172,6 +172,13 @@ fn limits_bound_a_record_the_envelope_and_the_depth_but_not_the_array() {
 }
 
 #[test]
+fn too_large_an_envelope_is_refused_at_the_byte_that_passes_the_limit() {
+    let limits = Limits { body: 5, ..Limits::default() };
+    let outcome = outcome_at_every_cut(|| Splitter::new(Vec::new(), limits), b"{\n\"a\":1}");
+    assert_eq!(outcome.error.unwrap().place, Place { byte: 5, line: 1 });
+}
+
+#[test]
 fn a_long_or_deep_record_may_come_in_small_pieces() {
     let long = format!("[{}0]", "\"some text\",".repeat(300_000));
     let deep = format!("{}1,2{}", "[".repeat(500), "]".repeat(500));
