@@ -17,3 +17,6 @@ pub mod terminal;
 pub mod author;
 #[cfg(feature = "cli")]
 pub mod cli;
+
+#[doc(hidden)]
+pub mod fuzzing;

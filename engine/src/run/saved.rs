@@ -129,3 +129,15 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, bool), Str
         unsealed.is_some(),
     ))
 }
+
+/// Reads a checkpoint and writes it again, for fuzzing.
+#[doc(hidden)]
+pub fn recode_checkpoint(bytes: &[u8]) -> Result<Vec<u8>, String> {
+    encode(&decode::<Saved>(bytes)?.0)
+}
+
+/// Reads an entry of the journal and writes it again, for fuzzing.
+#[doc(hidden)]
+pub fn recode_entry(bytes: &[u8]) -> Result<Vec<u8>, String> {
+    encode(&decode::<Entry>(bytes)?.0)
+}

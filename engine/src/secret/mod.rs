@@ -63,6 +63,12 @@ pub fn register_captured(text: &str) {
     REGISTRY.write().keep(text, Kind::Captured);
 }
 
+/// Stops masking every secret so far. Only for fuzzing, where one process loads millions of jobs.
+#[doc(hidden)]
+pub fn forget_all() {
+    *REGISTRY.write() = Registry::new();
+}
+
 /// Encrypts each configured credential in `text`, however it is spelt, with that credential as the key.
 /// So a state file can keep a link in which a server echoed one.
 pub fn seal(text: &str) -> Cow<'_, str> {

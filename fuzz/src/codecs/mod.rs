@@ -1,0 +1,23 @@
+//! The targets for flumen-codecs.
+
+mod framers;
+mod json;
+mod link;
+mod sse;
+mod stream;
+
+pub(crate) const TARGETS: &[(&str, crate::Target)] = &[
+    ("csv", framers::csv),
+    ("jsonpath", json::path),
+    ("link", link::link),
+    ("ndjson", framers::ndjson),
+    ("projection", json::projection),
+    ("scanner", json::scanner),
+    ("splitter", framers::splitter),
+    ("sse", sse::sse),
+];
+
+/// `body` without a byte order mark.
+fn unmarked(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
+}
