@@ -17,6 +17,8 @@ use row::{MAX_CELLS, Row};
 
 /// How many bytes tell whether data that starts with `<` is an HTML page.
 const MARKUP_SAMPLE: usize = 512;
+/// How many bytes of rows may wait for the layout to be found, however low the limit on one row is.
+const LAYOUT_SAMPLE: usize = 1 << 20;
 
 /// What is known about CSV data beforehand.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -109,8 +111,11 @@ impl Csv {
         buffer.drain(..buffer.len() - rest.len());
         self.buffer = buffer;
         result?;
-        let is_sampling = matches!(self.stage, Stage::Start);
-        if !is_sampling && self.buffer.len() > self.limit.max(16) { Err(self.too_long()) } else { Ok(()) }
+        let room = match self.stage {
+            Stage::Reading(_) => self.limit,
+            _ => self.limit.max(LAYOUT_SAMPLE),
+        };
+        if self.buffer.len() > room { Err(self.too_long()) } else { Ok(()) }
     }
 
     /// Takes from `rest` all that is complete.

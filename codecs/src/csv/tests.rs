@@ -128,3 +128,11 @@ fn cuts_never_matter() {
         frame((0..len).map(|_| pieces[rng.usize(..pieces.len())]).collect::<String>());
     }
 }
+
+#[test]
+fn rows_that_wait_for_the_layout_do_not_count_as_one_long_row() {
+    let limits = Limits { record: 64, ..Limits::default() };
+    let body = format!("Report\nid,name\n{}", format!("1,{}\n", "a".repeat(60)).repeat(30));
+    let rows = transcript(|| Csv::new(CsvOptions::default(), limits), body.as_bytes(), Ending::Certain);
+    assert_eq!(rows, frame(&body));
+}
