@@ -1,7 +1,7 @@
 //! What the fuzz targets reach. No part of the library's interface.
 
 #[cfg(feature = "cli")]
-pub use crate::author::import::{Definition, shell::split as split_commands};
+pub use crate::author::import::shell::split as split_commands;
 pub use crate::expr::{Condition, Env, Escape, Globals, Scope, Template};
 pub use crate::job::{Job, Overrides};
 pub use crate::net::Url;

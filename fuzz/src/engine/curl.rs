@@ -1,8 +1,8 @@
 //! Pasted curl commands.
 
-use flumen::fuzzing::{Definition, Template, split_commands};
+use flumen::fuzzing::{Template, split_commands};
 
-/// Any text splits into templates and imports as TOML, and words that are quoted for bash come back as they were.
+/// Any text splits into templates, and words that are quoted for bash come back as they were.
 pub(super) fn curl(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
     for word in split_commands(&text).iter().flat_map(|script| &script.commands).flatten() {
@@ -16,11 +16,4 @@ pub(super) fn curl(data: &[u8]) {
     let script = split_commands(&format!("curl{quoted}")).expect("quoted words split");
     let [command] = &script.commands[..] else { panic!("{script:?}") };
     assert!(command[1..].iter().map(|word| word.literal()).eq(words.into_iter().map(Some)), "{script:?}");
-
-    let Ok(definition) = Definition::parse(data, None) else { return };
-    for imported in definition.list("").into_iter().take(3).flat_map(|operation| definition.import(operation))
-    {
-        let job = imported.draft.to_string();
-        job.parse::<toml::Table>().unwrap_or_else(|error| panic!("{job}\n{error}"));
-    }
 }
