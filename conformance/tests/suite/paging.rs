@@ -390,7 +390,14 @@ fn records_that_would_be_miscounted_are_refused() {
         .assert_code(2)
         .assert_says("`where`");
     fetch(&server, "paginate.type = 'page'\nsave = '{{ page.number }}'").assert_code(2).assert_says("`save`");
+    for records in ["$.orders[*].items[*]", "$..id", "$.data[?@.id > 2].id", "$['a','b']"] {
+        fetch(&server, &format!("paginate.type = 'offset'\nrecords = \"{records}\""))
+            .assert_code(2)
+            .assert_says("the list that the server pages");
+    }
     assert_eq!(server.count(), 0);
+    fetch(&server, "paginate.type = 'offset'\nrecords = '$.data[*].id'\nconcurrency = 1\nlimit = 3")
+        .assert_rows(0..3);
     fetch(&server, "paginate.type = 'offset'\ntotal = '$.total'").assert_code(1).assert_says("set `records`");
 }
 

@@ -60,14 +60,19 @@ impl Reader<'_> {
                 "a saved body's records are not counted; page by `link`, `cursor`, or `page` with `until`";
             self.refuse(place.step, &["save"], "with paging that counts records", help);
         }
-        let thins = |records: &&Node| {
-            records.scalar().and_then(|text| Path::parse(text).ok()).is_some_and(|path| path.thins_list())
-        };
-        if let Some(records) = place.step.get("records").filter(thins) {
+        let Some(records) = place.step.get("records") else { return };
+        let Some(path) = records.scalar().and_then(|text| Path::parse(text).ok()) else { return };
+        if path.thins_list() {
             self.error(
                 records.span,
                 "`records` leaves out a part of each page, so paging would take a page for short or empty",
                 "let `records` name the whole list, and choose among its records with `where`",
+            );
+        } else if unit == Unit::Records && !path.follows_one_list() {
+            self.error(
+                records.span,
+                "`records` may match more or fewer values than the server counts, so the offset would skip or repeat rows",
+                "let `records` name the list that the server pages, as in \"$.orders\", and reach into its records with `fields`",
             );
         }
     }

@@ -108,6 +108,13 @@ impl Path {
         matches!(last, Some(Selector::Filter(_) | Selector::Slice { .. }))
     }
 
+    /// Whether it names one value, or at most one for each element of one list, as `$.a[*].b` does.
+    pub fn follows_one_list(&self) -> bool {
+        let mut plural = self.0.segments.iter().filter(|segment| !is_singular(std::slice::from_ref(segment)));
+        plural.next().is_none_or(|segment| matches!(segment.only(), Some(Selector::Wildcard)))
+            && plural.next().is_none()
+    }
+
     /// For a path like `$.a[*].b.c`, the keys `b` and `c` that it looks for in each element.
     pub fn keys_in_elements(&self) -> Option<Vec<Key>> {
         let (each, rest) = self.0.segments.get(self.0.keys.len()..)?.split_first()?;
