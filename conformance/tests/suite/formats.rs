@@ -110,6 +110,35 @@ fn a_response_that_does_not_fit_the_step_fails() {
 }
 
 #[test]
+fn a_filter_that_fails_in_a_condition_is_an_error() {
+    const LATE: &str = r#""{{ $.t | shift('1d') }} > '2026-01-01'""#;
+    let object = serve(JSON, br#"{"t":"soon","items":[{"t":"soon","status":200}]}"#);
+    let lines = serve("application/x-ndjson", b"{\"t\":\"soon\"}\n{\"t\":\"2026-06-01\"}\n");
+    let rule = format!("on = [{{ when = {LATE}, action = 'fail' }}]");
+    let input = "[input]\nrange = { from = 0, to = 1 }";
+    let send = "mode = 'send'\nbatch = { size = 9, results = { each = '$.items[*]', status = '$.status' } }";
+    for (server, step, setting) in [
+        (&object, format!("paginate = {{ type = 'link', until = {LATE} }}"), "`until`"),
+        (&lines, format!("stream.until = {LATE}"), "`until`"),
+        (&object, rule.clone(), "`when`"),
+        (&lines, rule.replace("fail", "skip"), "`when`"),
+        (
+            &serve(JSON, br#"{"items":[{"t":"soon","status":200}]}"#),
+            format!("{send}\n{rule}\n{input}"),
+            "`when`",
+        ),
+        (&object, format!("mode = 'enrich'\nwhere = {LATE}\n{input}"), "`where`"),
+    ] {
+        let outcome = fetch(server, &step);
+        assert_eq!(outcome.assert_code(1).assert_says("not a time").assert_says(setting).text(), "");
+    }
+    let outcome = fetch(&object, &format!("on_error = 'skip'\n{rule}\n{input}"));
+    assert_eq!(outcome.assert_success().summary()["skipped"], 1);
+    let absent = fetch(&serve(JSON, b"[1]"), &rule);
+    absent.assert_rows([1]);
+}
+
+#[test]
 fn settings_that_cannot_work_are_refused_before_any_request() {
     let server = serve(JSON, b"[]");
     for (step, message) in [

@@ -139,7 +139,8 @@ impl<'a> Exchange<'a> {
             if is_pending && matches!(fault, Some(Fault::Content(..))) {
                 fault = None;
             }
-            match self.judge(request, answer.as_ref(), fault.as_ref(), flow.as_deref()) {
+            let decision = self.judge(request, answer.as_ref(), fault.as_ref(), flow.as_deref());
+            match decision.map_err(|error| self.refuse(error.into()))? {
                 Decision::Pass => {}
                 Decision::Act(Action::Accept) if answer.is_some() => {
                     if let (Some(answer), Some(fault), false) = (&mut answer, &fault, is_pending) {

@@ -155,8 +155,22 @@ impl Effect {
 }
 
 impl Rule {
-    /// Whether the rule applies to a response or record that `scope` describes.
-    pub(super) fn matches(&self, fault: Option<&Fault>, scope: &Scope<'_>) -> bool {
+    /// The first of `rules` that applies to the response or record that `scope` describes.
+    pub(super) fn find<'a>(
+        rules: impl IntoIterator<Item = &'a Self>,
+        fault: Option<&Fault>,
+        scope: &Scope<'_>,
+    ) -> Result<Option<&'a Self>, expr::Error> {
+        for rule in rules.into_iter().filter(|rule| rule.covers(fault, scope)) {
+            if rule.when.as_ref().map_or(Ok(true), |when| when.test(scope, "when"))? {
+                return Ok(Some(rule));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether its `status` and `error` match.
+    fn covers(&self, fault: Option<&Fault>, scope: &Scope<'_>) -> bool {
         let kind = fault.and_then(Fault::kind);
         // A status says nothing of a body that broke off after it.
         let status = scope.http.and_then(|http| http.status).filter(|_| kind != Some(FaultKind::Transport));
@@ -168,7 +182,6 @@ impl Rule {
             } else {
                 kind.is_some_and(|k| self.errors.contains(&k))
             }
-            && self.when.as_ref().is_none_or(|when| when.holds(scope))
     }
 }
 

@@ -241,7 +241,8 @@ impl Exchange<'_> {
             self.check_count(answer).map_err(|why| failed(&why))?;
         }
         let until = step.paging().and_then(|paging| paging.until.as_ref());
-        page.until = until.is_some_and(|until| until.holds(&scope));
+        page.until =
+            until.map_or(Ok(false), |until| until.test(&scope, "until")).map_err(|why| failed(&why))?;
         if !page.until {
             page.next = self.next_of(answer, &scope).map_err(|why| failed(&why))?;
         }

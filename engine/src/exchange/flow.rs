@@ -19,7 +19,7 @@ use super::fetch::Position;
 use super::format::Start;
 use super::judge::severity_of;
 use super::next_page::Previous;
-use super::plan::{Action, Format, Policy};
+use super::plan::{Action, Format, Policy, Rule};
 use super::reading::Reading;
 use super::seam::{self, Changed, Seam, Traits};
 use super::shape::{record_scope, text_record};
@@ -128,8 +128,10 @@ impl Flow {
     pub fn holds(&self, exchange: &Exchange<'_>, reading: &Reading) -> usize {
         let step = exchange.step;
         let is_overruled = !step.plan.rules.is_empty()
-            && exchange.rule_for(Some(&reading.answer), None, false).is_some_and(|rule| {
-                rule.retry == Some(true) || rule.action.is_some_and(|act| act != Action::Accept)
+            && exchange.rule_for(Some(&reading.answer), None, false).map_or(true, |rule| {
+                rule.is_some_and(|rule| {
+                    rule.retry == Some(true) || rule.action.is_some_and(|act| act != Action::Accept)
+                })
             });
         let share = step.share_of_memory();
         let is_short = reading.length.is_some_and(|length| length <= share as u64);
@@ -267,7 +269,8 @@ impl Flow {
                     step.plan.rules.iter().filter(|rule| rule.reads_content()).flat_map(|rule| &rule.when);
                 let conditions: Vec<_> = conditions.collect();
                 let is_judged = |(index, record)| {
-                    conditions.iter().any(|when| when.holds(&record_scope(&scope, &records, index, record)))
+                    let scope = record_scope(&scope, &records, index, record);
+                    conditions.iter().any(|when| when.test(&scope, "when").unwrap_or(true))
                 };
                 run = records.block.iter().enumerate().take(run).position(is_judged).unwrap_or(run);
             }
@@ -323,7 +326,8 @@ impl Flow {
         let error = format!("{}: {why}", answer.url);
         let http = Http { error: Some(&error), ..answer.http() };
         let scope = record_scope(&exchange.scope_of(answer, &http), &record, 0, text);
-        let rule = step.plan.rules.iter().find(|rule| rule.matches(fault.as_ref(), &scope));
+        let rule = Rule::find(&step.plan.rules, fault.as_ref(), &scope)
+            .map_err(|error| exchange.refuse(error.into()))?;
         let Some(request) = self.request.clone() else { return Ok(()) };
         let policy = match exchange.decide(rule, fault.is_some(), None, &request, Some(answer)) {
             Decision::Pass | Decision::Act(Action::Accept) => {

@@ -8,7 +8,7 @@ use super::idempotency::IDEMPOTENCY_KEY;
 use super::plan::{Action, FaultKind, Policy, Rule};
 use crate::client::Request;
 use crate::client::retry::{Cause, Verdict};
-use crate::expr::{Http, Scope};
+use crate::expr::{self, Http, Scope};
 use crate::net::Delivery;
 use crate::secret;
 use http::HeaderMap;
@@ -22,9 +22,9 @@ impl<'a> Exchange<'a> {
         answer: Option<&Answer>,
         fault: Option<&Fault>,
         flow: Option<&Flow>,
-    ) -> Decision {
+    ) -> Result<Decision, expr::Error> {
         if fault.is_none() && self.step.plan.rules.is_empty() {
-            return Decision::Pass;
+            return Ok(Decision::Pass);
         }
         // In a format of lines, a condition on the content is for each record, not for the response.
         let has_content = !(flow.is_some() && answer.is_some_and(Answer::is_lines));
@@ -37,16 +37,16 @@ impl<'a> Exchange<'a> {
         };
         // A cursor that the server moves has moved past a page that was sent but not received.
         let would_skip = answer.is_none() && flow.is_some_and(Flow::server_advances);
-        match fault {
+        Ok(match fault {
             Some(Fault::Unanswered(error)) if error.is_fatal() => Decision::Act(Action::Apply(Policy::Fail)),
             Some(Fault::Unanswered(error)) if error.delivery() == Delivery::Unsent => {
-                self.decide(rule, true, cause, request, answer)
+                self.decide(rule?, true, cause, request, answer)
             }
             _ if would_skip || self.may_halve && answer.is_some_and(|answer| answer.status == 413) => {
                 Decision::Act(Action::Apply(Policy::Fail))
             }
-            _ => self.decide(rule, fault.is_some(), cause, request, answer),
-        }
+            _ => self.decide(rule?, fault.is_some(), cause, request, answer),
+        })
     }
 
     /// The first rule that matches a response, or its absence.
@@ -55,7 +55,7 @@ impl<'a> Exchange<'a> {
         answer: Option<&Answer>,
         fault: Option<&Fault>,
         has_content: bool,
-    ) -> Option<&'a Rule> {
+    ) -> Result<Option<&'a Rule>, expr::Error> {
         let (rules, no_headers) = (&self.step.plan.rules, HeaderMap::new());
         let error = fault.filter(|_| !rules.is_empty()).map(|fault| self.explain(answer, fault));
         let http = http_of(answer, &no_headers, error.as_deref());
@@ -64,7 +64,13 @@ impl<'a> Exchange<'a> {
             None => Scope { http: Some(&http), ..self.scope() },
         };
         let has_content = has_content && answer.is_some();
-        rules.iter().find(|rule| (has_content || !rule.reads_content()) && rule.matches(fault, &scope))
+        Rule::find(rules.iter().filter(|rule| has_content || !rule.reads_content()), fault, &scope)
+    }
+
+    /// What becomes of a row that has failed for good. If a rule cannot be evaluated, `on_error` decides.
+    pub fn action_for(&self, answer: Option<&Answer>, fault: &Fault) -> Action {
+        let rule = self.rule_for(answer, Some(fault), true).ok().flatten();
+        rule.and_then(|rule| rule.action).unwrap_or(Action::Apply(self.step.plan.on_error))
     }
 
     /// Applies the `rule` that matched, the retry policy for `cause`, and `on_error`, in this order.
@@ -102,11 +108,7 @@ impl<'a> Exchange<'a> {
 
     /// The failure of a row for which no request can be made.
     pub fn refuse(&self, fault: Fault) -> Failure {
-        let action = self.rule_for(None, Some(&fault), false).and_then(|rule| rule.action);
-        Failure::new(
-            severity_of(action.unwrap_or(Action::Apply(self.step.plan.on_error))),
-            self.explain(None, &fault),
-        )
+        Failure::new(severity_of(self.action_for(None, &fault)), self.explain(None, &fault))
     }
 
     /// The failure of a row whose request has come to `action`.

@@ -48,11 +48,16 @@ impl Exchange<'_> {
         for frame in &frames {
             let Frame::Records(records) = frame else { continue };
             self.mark_records(records, &whole, &mut outbox.marks);
-            let scopes =
-                records.block.iter().enumerate().map(|(at, r)| (record_scope(&whole, records, at, r), r));
-            let mut kept =
-                scopes.filter(|(scope, _)| response.filter.as_ref().is_none_or(|test| test.holds(scope)));
-            first = first.or_else(|| kept.next());
+            if first.is_some() {
+                continue;
+            }
+            for (at, record) in records.block.iter().enumerate() {
+                let scope = record_scope(&whole, records, at, record);
+                if response.filter.as_ref().map_or(Ok(true), |filter| filter.test(&scope, "where"))? {
+                    first = Some((scope, record));
+                    break;
+                }
+            }
         }
         let (scope, record) =
             first.map_or_else(|| (whole.with_record(b"null"), None), |(scope, r)| (scope, Some(r)));
@@ -73,8 +78,7 @@ impl Exchange<'_> {
 
     /// The failure of a row whose reply cannot be made into a row.
     pub(super) fn give_up_reply(&self, request: &Request, answer: Answer, fault: &Fault) -> Failure {
-        let action = self.rule_for(Some(&answer), Some(fault), true).and_then(|rule| rule.action);
-        let action = action.unwrap_or(super::plan::Action::Apply(self.step.plan.on_error));
+        let action = self.action_for(Some(&answer), fault);
         self.give_up(action, request, Some(answer), Some(fault))
     }
 }

@@ -11,7 +11,7 @@ use super::call::{Decision, Exchange};
 use super::fault::{EXCERPT, Failure, Fault, Severity};
 use super::fetch::Stop;
 use super::judge::severity_of;
-use super::plan::{Action, Results};
+use super::plan::{Action, Results, Rule};
 use super::request::RequestPlan;
 use super::unit::{Effect, Outbox, Pile};
 use crate::client::{Level, Request};
@@ -143,10 +143,17 @@ impl Exchange<'_> {
                 format!("{}: the row got status {status}: {}", answer.url, secret::excerpt(item, EXCERPT));
             let http = Http { status: Some(status.as_u16()), error: Some(&error), ..answer.http() };
             let scope = Scope { http: Some(&http), ..self.scope() }.with_row(row).with_record(item);
-            let rule = step.plan.rules.iter().find(|rule| rule.matches(fault.as_ref(), &scope));
+            let rule = Rule::find(&step.plan.rules, fault.as_ref(), &scope);
+            let undecided = rule.as_ref().err().map(|why| format!("{error}; {why}"));
+            let error = undecided.as_ref().unwrap_or(&error);
+            let http = Http { error: Some(error), ..http };
             self.budget = before;
             let cause = fault.as_ref().map(|_| answer.cause(*status));
-            match self.decide(rule, fault.is_some(), cause, request, Some(&answer)) {
+            let decision = match rule {
+                Ok(rule) => self.decide(rule, fault.is_some(), cause, request, Some(&answer)),
+                Err(_) => Decision::Act(Action::Apply(step.plan.on_error)),
+            };
+            match decision {
                 Decision::Pass | Decision::Act(Action::Accept) => effect.sent += 1,
                 Decision::RetryAt(at) => {
                     (again[index], retry_at, after) = (true, retry_at.max(Some(at)), Some(self.budget));
@@ -156,7 +163,7 @@ impl Exchange<'_> {
                     let scope = Scope { http: Some(&http), ..self.scope() }.with_row(row);
                     let set_aside = match severity_of(action) {
                         Severity::Row(policy) => self.set_aside(policy, &scope, row, false, &mut effect),
-                        severity => Err(Failure::new(severity, &error)),
+                        severity => Err(Failure::new(severity, error)),
                     };
                     if let Err(fatal) = set_aside {
                         failure.get_or_insert(

@@ -24,7 +24,7 @@ impl Exchange<'_> {
     pub(super) fn refine(&self, answer: &mut Answer, start: usize) -> Result<(), Fault> {
         let response = &self.step.plan.response;
         if let Some(until) = &response.stream.until {
-            self.cut_at_marker(until, answer, start);
+            self.cut_at_marker(until, answer, start)?;
         }
         let path = self.step.json_records().filter(|_| answer.is_lines());
         let columns = response.columns.as_ref().filter(|_| answer.format != Some(Format::Csv));
@@ -52,7 +52,7 @@ impl Exchange<'_> {
     }
 
     /// Drops what follows the record for which `until` holds, and that record too unless it is JSON.
-    fn cut_at_marker(&self, until: &Condition, answer: &mut Answer, start: usize) {
+    fn cut_at_marker(&self, until: &Condition, answer: &mut Answer, start: usize) -> Result<(), Fault> {
         let mut frames = std::mem::take(&mut answer.frames);
         let http = answer.http();
         let scope = self.scope_of(answer, &http);
@@ -60,9 +60,11 @@ impl Exchange<'_> {
         let has_text = answer.format == Some(Format::Lines)
             || answer.format == Some(Format::Sse)
                 && !matches!(self.step.plan.response.stream.data, SseData::Json);
+        let mut failure = None;
         let marked = frames.iter_mut().skip(start).position(|frame| match frame {
             Frame::Records(records) => {
-                until.position(&records.block, &scope, &records.events).is_some_and(|at| {
+                let found = until.position(&records.block, &scope, &records.events);
+                found.map_err(|error| failure.get_or_insert(error)).ok().flatten().is_some_and(|at| {
                     let marker = records.block.iter().nth(at).unwrap_or_default();
                     let is_text = has_text
                         && span::kind(marker) == span::Kind::String
@@ -82,11 +84,14 @@ impl Exchange<'_> {
             }
             _ => false,
         });
-        if let Some(at) = marked {
+        if failure.is_some() {
+            frames.truncate(start);
+        } else if let Some(at) = marked {
             frames.truncate(start + at + 1);
             answer.is_marked_done = true;
         }
         answer.frames = frames;
+        failure.map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// The rows that `records` of a `fetch` become.
@@ -97,7 +102,7 @@ impl Exchange<'_> {
             Some(filter) if self.step.needs.events => {
                 let (mut block, mut events) = (BlockBuilder::default(), Vec::new());
                 for (index, record) in records.block.iter().enumerate() {
-                    if filter.keeps(&record_scope(scope, records, index, record))? {
+                    if filter.test(&record_scope(scope, records, index, record), "where")? {
                         block.push(record);
                         events.extend(event_of(records, index).cloned());
                     }

@@ -77,14 +77,19 @@ impl Condition {
     }
 
     /// As [`holds`](Self::holds), but an operand that cannot be evaluated is an error if that leaves it untrue.
-    pub fn keeps(&self, scope: &Scope) -> Result<bool, Error> {
-        self.operands.one(scope, |values| match (self.root.truth(values), values.failure.get()) {
-            (None | Some(false), Some(failure)) => Err(Error::clone(failure).at("where")),
-            (truth, _) => Ok(truth == Some(true)),
-        })
+    /// The error names `setting`.
+    pub fn test(&self, scope: &Scope, setting: &str) -> Result<bool, Error> {
+        self.operands.one(scope, |values| self.verdict(values, setting))
     }
 
-    /// The records that it [`keeps`](Self::keeps). `events` are those of the block's last records.
+    fn verdict(&self, values: &Values, setting: &str) -> Result<bool, Error> {
+        match (self.root.truth(values), values.failure.get()) {
+            (None | Some(false), Some(failure)) => Err(Error::clone(failure).at(setting)),
+            (truth, _) => Ok(truth == Some(true)),
+        }
+    }
+
+    /// The records that pass the [`test`](Self::test) of `where`. `events` are those of the block's last records.
     pub fn filter(&self, block: &Block, scope: &Scope, events: &[Event]) -> Result<Block, Error> {
         // Nothing is copied until a record is dropped.
         let mut kept: Option<BlockBuilder> = None;
@@ -109,12 +114,12 @@ impl Condition {
         }
     }
 
-    /// The index of the first record for which it is true.
-    pub fn position(&self, block: &Block, scope: &Scope, events: &[Event]) -> Option<usize> {
-        let (mut found, mut index) = (None, 0);
+    /// The index of the first record that passes the [`test`](Self::test) of `until`.
+    pub fn position(&self, block: &Block, scope: &Scope, events: &[Event]) -> Result<Option<usize>, Error> {
+        let (mut found, mut index) = (Ok(None), 0);
         self.operands.each(block, scope, events, |_, values| {
-            if found.is_none() && self.root.truth(values) == Some(true) {
-                found = Some(index);
+            if matches!(found, Ok(None)) {
+                found = self.verdict(values, "until").map(|holds| holds.then_some(index));
             }
             index += 1;
         });

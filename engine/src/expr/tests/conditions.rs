@@ -84,7 +84,7 @@ fn a_block_is_filtered_by_record_row_and_event() {
         .map(|name| flumen_codecs::Event { name: name.into(), id: Bytes::new() });
     let condition = Condition::parse("n >= row.least AND event.name = 'put'").unwrap();
     assert_eq!(condition.filter(&records, &scope, &events).unwrap(), block(&[r#"{"n":3}"#, r#"{"n":5}"#]));
-    assert_eq!(condition.position(&records, &scope, &events[4..]), Some(4));
+    assert_eq!(condition.position(&records, &scope, &events[4..]).unwrap(), Some(4));
 }
 
 #[test]
