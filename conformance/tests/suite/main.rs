@@ -5,6 +5,7 @@ mod bytes;
 mod chains;
 mod cli;
 mod detect;
+mod docs;
 mod event_stream;
 mod examples;
 mod feeds;
