@@ -53,7 +53,14 @@ pub struct Csv {
     rows: BlockBuilder,
     /// The line on which each record of the latest call starts.
     lines: Vec<u64>,
+    /// How many more bytes of records the latest call may yield.
+    room: usize,
 }
+
+/// Each record repeats the names of the columns, so long names over short rows inflate like a compressed body.
+/// The records of one call may be this many times its bytes, or else [`LEAST_ROOM`].
+const MAX_GROWTH: usize = 512;
+const LEAST_ROOM: usize = 32 << 20;
 
 #[derive(Debug)]
 enum Stage {
@@ -84,6 +91,7 @@ impl Csv {
             title_lines: 0,
             rows: BlockBuilder::default(),
             lines: Vec::new(),
+            room: 0,
         }
     }
 
@@ -104,6 +112,7 @@ impl Csv {
 
     fn run(&mut self, ending: Option<Ending>, out: &mut Vec<Frame>) -> Result<(), Error> {
         self.lines.clear();
+        self.room = self.buffer.len().saturating_mul(MAX_GROWTH).max(LEAST_ROOM);
         let mut buffer = std::mem::take(&mut self.buffer);
         let mut rest = &buffer[..];
         let result = self.read(&mut rest, ending, out);
@@ -219,6 +228,7 @@ impl Csv {
             fault(ErrorKind::Invalid, message)
         })?;
         let stray = "text follows a closing quote; a quote within a cell is written `\"\"`";
+        let before = self.rows.len();
         let written = match &self.columns {
             None if self.row.has_stray_quote => return Err(fault(ErrorKind::Invalid, stray)),
             None => {
@@ -232,6 +242,13 @@ impl Csv {
             Ok(()) => {
                 self.rows.end_row();
                 self.lines.push(self.place.line);
+                self.room = self.room.checked_sub(self.rows.len() - before).ok_or_else(|| {
+                    let message = format!(
+                        "with the names of their columns, the rows pass the limit of {MAX_GROWTH} times their size; \
+                         give shorter names in `columns`, or read them with `format = \"lines\"`"
+                    );
+                    fault(ErrorKind::TooLarge, &message)
+                })?;
             }
             Err(message) => {
                 flush(&mut self.rows, self.place, out);

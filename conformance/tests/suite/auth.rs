@@ -337,3 +337,14 @@ fn very_verbose_shows_each_request_as_sent() {
     run("body_base64 = 'AAEC/w=='").assert_says("(4 bytes of binary data)");
     run("form = { user = 'ann', password = 'pw' }").assert_says("user=ann&password=***");
 }
+
+#[test]
+fn an_echo_that_breaks_off_within_a_secret_is_not_quoted() {
+    let server =
+        Server::start(|_| Reply::new("text/plain", "bad token swordfish-42").status(400).cut_after(20));
+    let job = format!(
+        "[connections.api]\nauth = {{ type = 'bearer', token = 'swordfish-42' }}\n[[step]]\nurl = '{}'",
+        server.url("/")
+    );
+    Sandbox::new().job(job).run().assert_code(1).assert_says("400 Bad Request").assert_hides("swordfish");
+}

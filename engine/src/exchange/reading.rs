@@ -26,7 +26,11 @@ pub(super) struct Reading {
     /// The byte of the whole body at which this reading began.
     pub start: u64,
     /// How many decoded bytes have come.
-    pub size: usize,
+    size: usize,
+    /// The memory of the frames made from them. Bad lines and short CSV rows take far more than their bytes.
+    framed: usize,
+    /// How many have come since the last that gave a frame.
+    barren: usize,
     /// The length that the server announced.
     pub length: Option<u64>,
     /// What is wrong with the content. The rest may still be read, for a rule to look at.
@@ -88,6 +92,8 @@ impl Reading {
             body,
             start: 0,
             size: 0,
+            framed: 0,
+            barren: 0,
             length,
             fault,
             target: Target::Nothing,
@@ -164,6 +170,11 @@ impl Reading {
         matches!(self.target, Target::Framer(_))
     }
 
+    /// How many bytes it takes to hold all that has been read.
+    pub fn weight(&self) -> usize {
+        self.size.max(self.framed)
+    }
+
     /// Whether nothing would be learnt from the rest of the body.
     pub fn is_futile(&self) -> bool {
         (self.fault.is_some() || !self.answer.status.is_success()) && self.size >= self.keeps
@@ -191,10 +202,20 @@ impl Reading {
             Target::Nothing => {}
             Target::File(saver) => saver.write(&chunk).map_err(Failure::fatal)?,
             Target::Framer(framer) => {
+                let (length, known) = (chunk.len(), self.answer.frames.len());
                 if let Err(error) = framer.push(chunk, &mut self.answer.frames) {
                     self.spoil(Fault::of_content(&error, false));
                 }
                 self.doubts_events &= self.answer.frames.is_empty();
+                let new = &self.answer.frames[known..];
+                self.framed += new.iter().map(footprint).sum::<usize>();
+                self.barren = if new.is_empty() { self.barren + length } else { 0 };
+                let most = limits.body.max(limits.record);
+                if self.barren > most {
+                    self.spoil(Fault::parse(format!(
+                        "more than {most} bytes came without a record; check `format`, or raise `max_size.body`"
+                    )));
+                }
             }
         }
         Ok(())
@@ -239,7 +260,9 @@ impl Reading {
         if step.needs.elapsed {
             answer.elapsed_ms = self.sent_at.elapsed().as_millis() as u64;
         }
-        answer.raw = (self.raw.len() > 0).then(|| self.raw.take());
+        // An error that broke off may end in half of a secret, which no mask would know.
+        let is_torn = self.body.is_interrupted() && !answer.status.is_success();
+        answer.raw = (self.raw.len() > 0 && !is_torn).then(|| self.raw.take());
         let is_json = answer.format == Some(Format::Json) && answer.document.is_some();
         let as_value = |raw: &Bytes| Bytes::from(expr::body_value(raw, &step.context.limits).into_owned());
         if step.needs.body {
@@ -253,4 +276,15 @@ impl Reading {
         }
         (self.answer, self.fault)
     }
+}
+
+/// About how much memory a frame takes.
+fn footprint(frame: &Frame) -> usize {
+    size_of::<Frame>()
+        + match frame {
+            Frame::Records(records) => records.block.bytes().len() + size_of_val(&records.events[..]),
+            Frame::Invalid(error) => error.message.len() + error.text.len(),
+            Frame::LastEventId(id) => id.len(),
+            Frame::Retry(_) | Frame::UnfinishedEvent => 0,
+        }
 }

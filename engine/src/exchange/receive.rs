@@ -188,13 +188,13 @@ impl Exchange<'_> {
             }
             match &mut flow {
                 _ if !reading.has_records() => {}
-                Some(flow) if reading.size > holds => {
+                Some(flow) if reading.weight() > holds => {
                     flow.stream(self, &mut reading.answer)?;
                     if self.is_full() {
                         return Ok(None);
                     }
                 }
-                _ if reading.size > step.context.limits.body => {
+                _ if reading.weight() > step.context.limits.body => {
                     reading.spoil(Fault::of_content(&too_large(&step.context.limits), false));
                 }
                 _ => {}
