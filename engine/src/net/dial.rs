@@ -175,6 +175,9 @@ impl Connector {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(TCP_KEEPALIVE));
-        Ok(Box::new(tcp.call(address.root()).await.map_err(|error| failed(&error))?.into_inner()))
+        let socket = tcp.call(address.root()).await.map_err(|error| failed(&error))?.into_inner();
+        #[cfg(target_os = "linux")]
+        let socket = super::batching::Batching::new(socket);
+        Ok(Box::new(socket))
     }
 }
