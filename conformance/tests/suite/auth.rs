@@ -1,8 +1,8 @@
 //! Passwords, keys and cookies, and keeping them out of sight.
 
-use flumen::client::digest_response;
+use flumen::Secret;
+use flumen::internals::digest_response;
 use flumen::net::{self, Url};
-use flumen::secret::Secret;
 use flumen_conformance::*;
 
 /// `ann:open sesame` in Base64.

@@ -1,7 +1,7 @@
 //! `flumen import`, against real definitions and real curl.
 
-use flumen::author::import::Definition;
-use flumen::job::{Job, Overrides};
+use flumen::internals::Definition;
+use flumen::{Job, Overrides};
 use flumen_conformance::*;
 use serde_json::json;
 

@@ -2,12 +2,12 @@
 
 use std::future::poll_fn;
 
-use flumen::store::input::{InputSettings, Item, Reader};
+use flumen::internals::{InputSettings, Item, Reader};
 use flumen_codecs::Limits;
 use flumen_conformance::{Sandbox, output_of, tool};
 
 /// The rows of `query` as NDJSON, by way of a Parquet file.
-async fn through_parquet(query: &str) -> flumen::store::Result<String> {
+async fn through_parquet(query: &str) -> Result<String, flumen::internals::StoreError> {
     let sandbox = Sandbox::new();
     let script =
         "import duckdb, sys; duckdb.sql(sys.argv[1]).write_parquet(sys.argv[2], row_group_size=2048)";

@@ -3,6 +3,5 @@
 pub mod curl;
 pub mod detect;
 pub mod draft;
-#[cfg(feature = "cli")]
 pub mod import;
 pub mod trial;

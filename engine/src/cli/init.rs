@@ -17,7 +17,7 @@ use crate::exchange::Sample;
 use crate::exchange::plan::Format;
 use crate::job::{Job, Overrides};
 use crate::net::Url;
-use crate::run::{Options, execute};
+use crate::run::{Hooks, Options, execute};
 use crate::secret;
 
 #[derive(Debug, Args)]
@@ -65,7 +65,8 @@ pub(super) fn init(arguments: Arguments) -> Result<Exit, Exit> {
 
     let probe = Probe::new(detect::has_records);
     let observer = Console::new(Level::Info);
-    let options = Options { observer: Some(observer), inspector: Some(probe.clone()), ..Options::default() };
+    let hooks = Hooks { inspector: Some(probe.clone()), tap: None };
+    let options = Options { observer: Some(observer), hooks, ..Options::default() };
     let runtime = runtime()?;
     let summary = runtime.block_on(execute(&job, options));
     let (sample, _) = probe.take().ok_or_else(|| failed(summary.error.unwrap_or_default()))?;

@@ -16,7 +16,7 @@ use crate::client::Level;
 use crate::exchange::Inspector;
 use crate::job::{Diagnostics, Job, Overrides};
 use crate::run::plan::{Restart, Shard};
-use crate::run::{Control, Options, Summary, execute};
+use crate::run::{Control, Hooks, Options, Summary, execute};
 use crate::secret;
 
 /// A job file, and what makes it one job among others.
@@ -143,7 +143,7 @@ impl Runner {
         let options = Options {
             observer: Some(self.console.clone()),
             control: self.control.clone(),
-            inspector,
+            hooks: Hooks { inspector, tap: None },
             ..Options::default()
         };
         // A task wakes more cheaply than the future that a runtime blocks on.

@@ -24,7 +24,7 @@ use crate::exchange::{Held, Inspector, Sample, Verdict};
 use crate::job::{Job, Overrides};
 use crate::net::Request;
 use crate::run::plan::Planner;
-use crate::run::{Options, Outcome, Summary, Tap, rehearse};
+use crate::run::{Hooks, Options, Outcome, Summary, Tap, rehearse};
 use crate::secret::MASK;
 
 /// How many rows are shown.
@@ -147,8 +147,7 @@ async fn drive(job: &Job, trial: &Trial<'_>, keeper: &Arc<Gatekeeper>) -> (Summa
     let (tap, mut rows) = (Tap::default(), BlockBuilder::default());
     let options = Options {
         observer: Some(Console::new(Level::Info)),
-        tap: Some(tap.clone()),
-        inspector: Some(keeper.clone()),
+        hooks: Hooks { tap: Some(tap.clone()), inspector: Some(keeper.clone()) },
         ..Options::default()
     };
     let control = options.control.clone();

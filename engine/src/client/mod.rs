@@ -36,7 +36,6 @@ pub use self::settings::{
     Settings, Trust,
 };
 pub use self::shared::{Level, Observer, Shared};
-pub use self::throttle::Waiting;
 pub use self::trace::{show_form, show_header, show_request};
 use crate::net::{self, Pool};
 

@@ -33,11 +33,6 @@ impl Rate {
     pub fn divided_by(self, shards: u32) -> Self {
         Self::every(self.interval.saturating_mul(shards))
     }
-
-    /// The time between two starts.
-    pub fn interval(self) -> Duration {
-        self.interval
-    }
 }
 
 /// Spaces the starts of all the workers that share it.
@@ -62,11 +57,6 @@ impl Pacer {
     pub fn new(rate: Rate) -> Self {
         let now = Instant::now();
         Self { rate, schedule: Mutex::new(Schedule { next_turn: now, gate_opens: now }) }
-    }
-
-    /// The rate that it keeps.
-    pub fn rate(&self) -> Rate {
-        self.rate
     }
 
     /// Books the next free turn.

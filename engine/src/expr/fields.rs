@@ -11,7 +11,7 @@ use flumen_codecs::{Block, BlockBuilder, Event};
 
 use super::operands::{Operands, Values};
 use super::scope::{close, headers_value, string};
-use super::{Error, Globals, Reference, References, Scope};
+use super::{Error, Reference, References, Scope};
 
 /// The name that spreads objects.
 const SPREAD: &str = "*";
@@ -107,12 +107,6 @@ impl Fields {
     /// Every reference that the fields read.
     pub fn references(&self) -> References<'_> {
         self.operands.references()
-    }
-
-    /// Puts in what `globals` already knows, as [`Reference::fold`] does.
-    #[must_use]
-    pub fn fold(&self, globals: &Globals) -> Self {
-        Self { operands: self.operands.fold(globals), ..self.clone() }
     }
 
     fn write(&self, values: &Values, out: &mut Vec<u8>) -> Result<(), Error> {

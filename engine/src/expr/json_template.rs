@@ -1,7 +1,7 @@
 //! JSON with templates in it.
 
 use super::scope::close;
-use super::{Error, Escape, Globals, Outcome, Reference, References, Scope, Template};
+use super::{Error, Escape, Outcome, Reference, References, Scope, Template};
 
 /// A JSON value whose strings are templates.
 #[derive(Clone, Debug)]
@@ -37,21 +37,6 @@ impl JsonTemplate {
     /// Whether it renders the same in every scope.
     pub fn is_constant(&self) -> bool {
         self.references().all(Reference::is_constant)
-    }
-
-    /// Puts in what `globals` already knows, as [`Reference::fold`] does.
-    #[must_use]
-    pub fn fold(&self, globals: &Globals) -> Self {
-        match self {
-            Self::Literal(_) => self.clone(),
-            Self::Text(template) => Self::Text(template.fold(globals)),
-            Self::Array(elements) => {
-                Self::Array(elements.iter().map(|element| element.fold(globals)).collect())
-            }
-            Self::Object(members) => Self::Object(
-                members.iter().map(|(name, value)| (name.fold(globals), value.fold(globals))).collect(),
-            ),
-        }
     }
 
     /// Every name and string in it.

@@ -128,13 +128,13 @@ impl Job {
     }
 
     /// The name of each step, in order.
-    pub fn step_names(&self) -> &[String] {
+    pub(crate) fn step_names(&self) -> &[String] {
         &self.layout.names
     }
 
     /// The connection called `name`, or else the job's only one. In a lenient load, a credential that is not
     /// set is empty.
-    pub fn connection(&self, name: Option<&str>) -> Result<ConnectionPlan, String> {
+    pub(crate) fn connection(&self, name: Option<&str>) -> Result<ConnectionPlan, String> {
         let all = self.root.entries_of("connections");
         let Some(node) = all.iter().find(|node| name.map_or(all.len() == 1, |name| node.name == name)) else {
             return Err(match all {

@@ -7,7 +7,7 @@ use flumen_codecs::Block;
 use futures_util::Stream;
 
 use super::Job;
-use crate::run::{Options, Outcome, Summary, Tap, execute};
+use crate::run::{Hooks, Options, Outcome, Summary, Tap, execute};
 
 /// A job's rows, a [`Block`] at a time. See [`Job::stream`].
 #[must_use = "the job runs only while its rows are read"]
@@ -37,7 +37,7 @@ impl Job {
     /// A stream that ends without an error is complete. The job waits while its rows are not read.
     pub fn stream(self, options: Options) -> Blocks {
         let tap = Tap::default();
-        let options = Options { tap: Some(tap.clone()), ..options };
+        let options = Options { hooks: Hooks { tap: Some(tap.clone()), ..options.hooks }, ..options };
         let run = Box::pin(async move { self.run(options).await });
         Blocks { run: Some(run), tap, summary: None, error: None }
     }

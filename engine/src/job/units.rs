@@ -107,11 +107,7 @@ mod tests {
     #[test]
     fn rates() {
         for (text, millis) in [("0.5", 2000), ("100/m", 600), ("10/15s", 1500), ("2 / second", 500)] {
-            assert_eq!(
-                rate(text).flatten().map(Rate::interval),
-                Some(Duration::from_millis(millis)),
-                "{text}"
-            );
+            assert_eq!(rate(text).flatten(), Some(Rate::every(Duration::from_millis(millis))), "{text}");
         }
         assert_eq!(rate("0"), Some(None));
         for text in ["", "fast", "-1", "nan", "10/0s", "10/fortnight"] {

@@ -65,6 +65,13 @@ struct Hosts {
     sweeper: Option<JoinHandle<()>>,
 }
 
+impl Request {
+    /// A GET without headers, which may show the client certificate.
+    pub fn get(url: Url) -> Self {
+        Self { method: Method::GET, url, headers: HeaderMap::new(), body: Bytes::new(), identity: true }
+    }
+}
+
 impl Pool {
     /// A pool that dials TCP. Reads the key stores now, and the system's roots when they are first needed.
     pub fn new(settings: Settings) -> Result<Self, Error> {

@@ -12,7 +12,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-pub use hint::{Hint, Member, envelope_members, holds_list, letters, member_path, promise_of_more};
+pub(crate) use hint::{Hint, Member, envelope_members, holds_list, letters, member_path, promise_of_more};
 
 /// Follows one listing from its first page to its last.
 #[derive(Clone, Debug)]

@@ -23,7 +23,7 @@ mod tap;
 pub use self::control::{Control, Progress, StepProgress};
 pub use self::rehearsal::rehearse;
 pub use self::saved::{recode_checkpoint, recode_entry};
-pub use self::session::{Options, execute};
+pub use self::session::{Hooks, Options, execute};
 pub use self::summary::{Counts, Outcome, StepSummary, Summary};
 pub use self::tap::Tap;
 

@@ -1,6 +1,6 @@
 //! Pasted curl commands.
 
-use flumen::fuzzing::{Template, split_commands};
+use flumen::internals::{Template, split_commands};
 
 /// Any text splits into templates, and words that are quoted for bash come back as they were.
 pub(super) fn curl(data: &[u8]) {

@@ -1,6 +1,6 @@
 //! Templates and conditions. The first line is the expression, and the rest a row.
 
-use flumen::fuzzing::{Condition, Escape, Globals, Scope, Template};
+use flumen::internals::{Condition, Escape, Globals, Scope, Template};
 use flumen_codecs::BlockBuilder;
 use flumen_codecs::json::span;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use flumen::fuzzing::{Job, Overrides};
+use flumen::{Job, Overrides};
 use toml::{Table, Value};
 
 use crate::input::line;

@@ -6,7 +6,8 @@ mod job;
 mod state;
 mod url;
 
-use flumen::fuzzing::{Env, forget_secrets};
+use flumen::Env;
+use flumen::internals::forget_secrets;
 
 pub(crate) const TARGETS: &[(&str, crate::Target)] = &[
     ("condition", |data| afresh(expr::condition, data)),

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use flumen::fuzzing::{StateFile, recode_checkpoint, recode_entry};
+use flumen::internals::{StateFile, recode_checkpoint, recode_entry};
 use twox_hash::XxHash3_64;
 
 use crate::input::line;

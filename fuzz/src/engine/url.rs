@@ -1,6 +1,6 @@
 //! URLs and links.
 
-use flumen::fuzzing::Url;
+use flumen::net::Url;
 
 use crate::input::line;
 

@@ -20,7 +20,7 @@ use http::Method;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 
 pub use batch::Overhead;
-pub use settings::{BatchPlan, BodyPlan, Compress, Layout, NextPlan, Parameters, RequestSettings};
+pub use settings::{BatchPlan, BodyPlan, Compress, Layout, NextPlan, RequestSettings};
 pub use slot::{Slot, with_parameters};
 
 use self::batch::Batch;
@@ -67,11 +67,6 @@ impl RequestPlan {
             headers.set_public(CONTENT_ENCODING, compress.header());
         }
         Ok(Self { settings, method, target, headers, body, batch })
-    }
-
-    /// This plan with what `globals` knows put in, such as the captures that have since been made.
-    pub fn fold(&self, globals: &Globals) -> Result<Self, Error> {
-        Self::new(self.settings.fold(globals))
     }
 
     /// The plan for the pages after the first.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::parameter::is_secret;
-use crate::expr::{Globals, JsonTemplate, Reference, References, Template};
+use crate::expr::{JsonTemplate, Reference, References, Template};
 
 /// Named values, in order. A list repeats its name.
 pub type Parameters = Vec<(String, JsonTemplate)>;
@@ -127,31 +127,6 @@ impl RequestSettings {
             .chain(tables.into_iter().flatten().flat_map(|(_, value)| value.references()))
     }
 
-    pub(super) fn fold(&self, globals: &Globals) -> Self {
-        let optional = |template: &Option<Template>| template.as_ref().map(|template| template.fold(globals));
-        let table = |table: &Parameters| {
-            table.iter().map(|(name, value)| (name.clone(), value.fold(globals))).collect()
-        };
-        Self {
-            base_url: optional(&self.base_url),
-            method: optional(&self.method),
-            url: self.url.fold(globals),
-            query: table(&self.query),
-            matrix: table(&self.matrix),
-            headers: table(&self.headers),
-            default_query: table(&self.default_query),
-            default_headers: table(&self.default_headers),
-            body: self.body.fold(globals),
-            content_type: optional(&self.content_type),
-            accept: optional(&self.accept),
-            charset: self.charset.clone(),
-            batch: self.batch.as_ref().map(|batch| BatchPlan {
-                wrap: batch.wrap.as_ref().map(|wrap| wrap.fold(globals)),
-                ..batch.clone()
-            }),
-        }
-    }
-
     pub(super) fn overlay(&self, next: &NextPlan) -> Self {
         let mut settings = self.clone();
         let method = next.method.as_ref().and_then(Template::literal).unwrap_or_default();
@@ -193,19 +168,6 @@ impl BodyPlan {
             Self::Json(json) | Self::Form(json) => json.references(),
             Self::Text(template) | Self::Base64(template) | Self::File { path: template, .. } => {
                 template.references()
-            }
-        }
-    }
-
-    fn fold(&self, globals: &Globals) -> Self {
-        match self {
-            Self::None | Self::Row => self.clone(),
-            Self::Json(json) => Self::Json(json.fold(globals)),
-            Self::Form(form) => Self::Form(form.fold(globals)),
-            Self::Text(text) => Self::Text(text.fold(globals)),
-            Self::Base64(text) => Self::Base64(text.fold(globals)),
-            Self::File { path, dir, limit } => {
-                Self::File { path: path.fold(globals), dir: dir.clone(), limit: *limit }
             }
         }
     }

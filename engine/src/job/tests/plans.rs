@@ -251,8 +251,8 @@ fn the_command_line_wins() {
     );
     assert_eq!(plan.output.format, Format::Json);
     assert_eq!(
-        (plan.stages[0].step.limit, plan.stages[0].step.rate.unwrap().interval()),
-        (Some(3), Duration::from_secs(1))
+        (plan.stages[0].step.limit, plan.stages[0].step.rate),
+        (Some(3), crate::client::Rate::per_second(1.0))
     );
     let input = plan.source.input.unwrap();
     assert_eq!((input.shard, input.on_error), (shard, Policy::Skip));

@@ -32,12 +32,19 @@ pub struct Options {
     pub observer: Option<Arc<dyn Observer>>,
     /// Watches and stops the run.
     pub control: Control,
-    /// Takes the rows in place of the job's `[output]`.
-    pub tap: Option<Tap>,
     /// Stands in for TCP.
     pub dialer: Option<Arc<dyn Dialer>>,
+    #[doc(hidden)]
+    pub hooks: Hooks,
+}
+
+/// The options that only this crate can set.
+#[derive(Clone, Default)]
+pub struct Hooks {
+    /// Takes the rows in place of the job's `[output]`.
+    pub(crate) tap: Option<Tap>,
     /// Has a say in each request.
-    pub inspector: Option<Arc<dyn Inspector>>,
+    pub(crate) inspector: Option<Arc<dyn Inspector>>,
 }
 
 /// Runs a job, or continues it.
@@ -264,7 +271,7 @@ impl Session<'_> {
             limits: self.outline.limits,
             shared: self.shared.clone(),
             stopping: stopping.subscribe(),
-            inspector: self.options.inspector.clone(),
+            inspector: self.options.hooks.inspector.clone(),
         }
     }
 

@@ -43,7 +43,7 @@ impl Session<'_> {
         let follows = steps().any(|step| step.response.stream.follow);
         let rows = || settings.iter().filter(|output| !output.rejects);
         let is_fleeting =
-            self.options.tap.is_some() || rows().any(|output| matches!(output.target, Target::Stdout));
+            self.options.hooks.tap.is_some() || rows().any(|output| matches!(output.target, Target::Stdout));
         let lasts = |output: &OutputSettings| {
             !matches!(output.target, Target::Stdout) && output.write != WriteMode::Replace
         };
@@ -181,7 +181,12 @@ impl Session<'_> {
             own: pipeline.stages.iter().map(|stage| stage.output.as_ref().map(&mut add)).collect(),
             rejects: self.run.keeps_rejects.then(|| add(&pipeline.rejects)),
             max_rejects: pipeline.max_rejects,
-            last: self.options.tap.clone().map_or_else(|| Last::Store(add(&pipeline.output)), Last::Tap),
+            last: self
+                .options
+                .hooks
+                .tap
+                .clone()
+                .map_or_else(|| Last::Store(add(&pipeline.output)), Last::Tap),
         };
         (settings, outputs)
     }

@@ -107,7 +107,7 @@ fn a_plan_knows_where_it_goes() {
         ("base_url = 'http://h'\nurl = 'https://o/'", Some("http://h"), false, true),
         ("base_url = '{{ token.instance_url }}'\nurl = '/a'", None, false, true),
     ] {
-        let plan = RequestPlan::new(settings(step).fold(&globals())).unwrap();
+        let plan = RequestPlan::new(settings_with(step, &globals())).unwrap();
         assert_eq!(plan.home().map(Origin::to_string).as_deref(), home, "{step}");
         assert_eq!((plan.host_varies(), plan.head_is_constant()), (host_varies, is_constant), "{step}");
     }

@@ -3,13 +3,23 @@ mod heads;
 mod round_trip;
 
 use super::*;
-use crate::expr::{Env, JsonTemplate};
+use crate::expr::{Env, Globals, JsonTemplate};
 
 /// Settings from the keys of a step. `base_url`, `default_query` and `default_headers` stand for its connection.
 fn settings(step: &str) -> RequestSettings {
+    settings_from(step, &template)
+}
+
+/// The same, with what `globals` knows folded in, as the job's loader does.
+fn settings_with(step: &str, globals: &Globals) -> RequestSettings {
+    settings_from(step, &|text| template(text).fold(globals))
+}
+
+fn settings_from(step: &str, template: &dyn Fn(&str) -> Template) -> RequestSettings {
+    let json = |value: &toml::Value| json_from(value, template);
     let step: toml::Table = step.parse().unwrap();
     let text = |key: &str| step.get(key).map(|value| template(value.as_str().unwrap()));
-    let table = |key: &str| -> Parameters {
+    let table = |key: &str| -> Vec<_> {
         let entries = step.get(key).into_iter().flat_map(|table| table.as_table().unwrap());
         entries.map(|(name, value)| (name.clone(), json(value))).collect()
     };
@@ -48,7 +58,8 @@ fn template(text: &str) -> Template {
     Template::parse(text).unwrap()
 }
 
-fn json(value: &toml::Value) -> JsonTemplate {
+fn json_from(value: &toml::Value, template: &dyn Fn(&str) -> Template) -> JsonTemplate {
+    let json = |value: &toml::Value| json_from(value, template);
     match value {
         toml::Value::String(text) => template(text).into(),
         toml::Value::Array(items) => JsonTemplate::Array(items.iter().map(json).collect()),
@@ -73,7 +84,7 @@ fn render(step: &str, row: &str) -> Result<Request, Error> {
     let scope = Scope::new(&globals).with_row(row.as_bytes());
     let plan = RequestPlan::new(settings(step))?;
     let request = plan.render(&scope);
-    assert_eq!(plan.fold(&globals)?.render(&scope), request, "{step}");
+    assert_eq!(RequestPlan::new(settings_with(step, &globals))?.render(&scope), request, "{step}");
     request
 }
 
