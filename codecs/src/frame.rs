@@ -21,6 +21,12 @@ pub trait Framer: Send {
     fn envelope(&self) -> Option<Bytes> {
         None
     }
+
+    /// After [`finish`](Self::finish), the length of the list that the records were picked from, if they are not
+    /// simply its elements.
+    fn listed(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// One thing that a [`Framer`] found.

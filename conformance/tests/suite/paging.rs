@@ -429,3 +429,21 @@ fn a_cursor_that_the_server_moves_is_never_retried_past_a_page() {
         };
     }
 }
+
+#[test]
+fn elements_without_a_record_never_pass_for_the_end() {
+    let server = Server::start(|request| {
+        Reply::json(match request.number("page").or(request.number("offset")) {
+            Some(0 | 1) => json!({ "data": [{ "items": [1, 2] }, {}] }),
+            Some(2) => json!({ "data": [{ "items": [] }] }),
+            _ => json!({ "data": [] }),
+        })
+    });
+    for (kind, records) in [("page", "$.data[*].items[*]"), ("offset", "$.data[*].items")] {
+        for whole_body in ["", "fields = { n = '$', all = 'http.body.data' }"] {
+            let step = format!("records = '{records}'\npaginate.type = '{kind}'\n{whole_body}");
+            let job = format!("[[step]]\nurl = '{}'\n{step}", server.url("/"));
+            Sandbox::new().job(&job).run().assert_code(1).assert_says("paging would miss or repeat rows");
+        }
+    }
+}

@@ -30,6 +30,8 @@ pub struct Answer {
     pub(super) is_xml: bool,
     /// `http.body`.
     pub(super) body: Option<Bytes>,
+    /// The length of the list that the records were picked from, if they are not simply its elements.
+    pub(super) listed: Option<u64>,
     /// The last record so far, if something reads it.
     pub(super) last: Option<Bytes>,
     /// The records that have not left yet.

@@ -244,6 +244,7 @@ impl Exchange<'_> {
         page.until =
             until.map_or(Ok(false), |until| until.test(&scope, "until")).map_err(|why| failed(&why))?;
         if !page.until {
+            step.check_listed(answer, page.records).map_err(|why| failed(&why))?;
             page.next = self.next_of(answer, &scope).map_err(|why| failed(&why))?;
         }
         if let Some(total) = step.plan.response.total.as_ref().filter(|_| self.pages == 0) {
@@ -256,9 +257,10 @@ impl Exchange<'_> {
         }
         step.tell(Level::Verbose, || {
             format!(
-                "page {}: {} records, {} from {}",
+                "page {}: {} record{}, {} from {}",
                 self.pages + 1,
                 page.records,
+                if page.records == 1 { "" } else { "s" },
                 answer.status,
                 answer.url
             )
@@ -378,6 +380,22 @@ impl Exchange<'_> {
 }
 
 impl Step {
+    /// Fails if paging that counts would be misled, because `records` found fewer than the server listed.
+    fn check_listed(&self, answer: &Answer, records: u64) -> Result<(), String> {
+        let Some(PagingKind::Counted { unit, .. }) = self.paging().map(|paging| &paging.kind) else {
+            return Ok(());
+        };
+        match answer.listed {
+            Some(listed) if records < listed && (records == 0 || *unit == paging::Unit::Records) => {
+                Err(format!(
+                    "the page lists {listed} elements, and `records` finds {records} in them, so paging would miss or \
+                 repeat rows; let `records` name the list itself, and reach into its elements with `fields`"
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Whether an empty body gives one null record, for `fields` to be read from the response's head.
     pub(super) fn gives_null_record(&self, answer: &Answer) -> bool {
         let response = &self.plan.response;

@@ -157,6 +157,7 @@ impl Step {
                 return Box::new(Selecting {
                     splitter: Splitter::new(keys, limits),
                     rest,
+                    listed: 0,
                     has_matched: false,
                     absence: None,
                 });
@@ -293,12 +294,19 @@ impl Framer for Document {
     fn envelope(&self) -> Option<Bytes> {
         self.whole.clone()
     }
+
+    fn listed(&self) -> Option<u64> {
+        let path = self.path.as_ref().filter(|path| !path.is_singular())?;
+        let list = span::get(self.whole.as_ref()?, path.leading_keys())?;
+        (span::kind(list) == span::Kind::Array).then(|| span::elements(list).count() as u64)
+    }
 }
 
 /// Streams an array, and applies the rest of a path such as `$.edges[*].node` to slices of it.
 struct Selecting {
     splitter: Splitter,
     rest: Path,
+    listed: u64,
     has_matched: bool,
     /// What to say if no later slice has a match either.
     absence: Option<Error>,
@@ -313,6 +321,7 @@ impl Selecting {
         let mut slice = Vec::new();
         for frame in frames {
             let Frame::Records(records) = frame else { continue };
+            self.listed += records.block.rows() as u64;
             slice.clear();
             slice.extend(is_array.then_some(b'['));
             slice.extend(records.block.bytes().iter().map(|&byte| if byte == b'\n' { b',' } else { byte }));
@@ -346,6 +355,10 @@ impl Framer for Selecting {
 
     fn envelope(&self) -> Option<Bytes> {
         self.splitter.envelope()
+    }
+
+    fn listed(&self) -> Option<u64> {
+        (self.splitter.found_array() && !self.rest.is_wildcard()).then_some(self.listed)
     }
 }
 

@@ -78,6 +78,7 @@ impl Reading {
             document: None,
             is_xml: false,
             body: None,
+            listed: None,
             last: None,
             frames: Vec::new(),
             is_empty: true,
@@ -239,7 +240,9 @@ impl Reading {
                              and `format`, or ask for one with `accept = \"text/event-stream\"`: {start}"
                         )));
                     }
-                    Ok(()) => self.answer.document = framer.envelope(),
+                    Ok(()) => {
+                        (self.answer.document, self.answer.listed) = (framer.envelope(), framer.listed())
+                    }
                     Err(error) => self.spoil(Fault::of_content(&error, ending == Ending::Closed)),
                 }
             }
