@@ -62,10 +62,25 @@ impl Block {
         if rows >= self.rows {
             return std::mem::take(self);
         }
-        let len = memchr::memchr_iter(b'\n', &self.bytes).take(rows).last().map_or(0, |end| end + 1);
+        let len = length_of_rows(&self.bytes, rows);
         self.rows -= rows;
         Block { bytes: self.bytes.split_to(len), rows }
     }
+}
+
+/// How many bytes the first `rows` lines of `bytes` take up.
+fn length_of_rows(bytes: &[u8], mut rows: usize) -> usize {
+    /// Counting the lines of a stride is quicker than finding each.
+    const STRIDE: usize = 2 << 10;
+    let mut start = 0;
+    while let Some(stride) = bytes.get(start..start + STRIDE).filter(|_| rows > 1) {
+        let lines = memchr::memchr_iter(b'\n', stride).count();
+        if lines >= rows {
+            break;
+        }
+        (start, rows) = (start + STRIDE, rows - lines);
+    }
+    memchr::memchr_iter(b'\n', &bytes[start..]).take(rows).last().map_or(0, |end| start + end + 1)
 }
 
 impl<'a> IntoIterator for &'a Block {
@@ -173,5 +188,24 @@ impl BlockBuilder {
     pub fn finish(&mut self) -> Block {
         let Self { buffer, rows } = std::mem::take(self);
         Block::new(buffer.into(), rows)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_splits_after_any_row() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let rows: Vec<_> =
+            (0..300).map(|n| "1".repeat(rng.usize(1..if n % 50 == 0 { 5000 } else { 60 }))).collect();
+        let whole = Block::new((rows.join("\n") + "\n").into(), rows.len());
+        for count in 0..=rows.len() {
+            let mut rest = whole.clone();
+            let first = rest.split_to(count);
+            assert!(first.iter().eq(rows[..count].iter().map(String::as_bytes)), "{count}");
+            assert!(rest.iter().eq(rows[count..].iter().map(String::as_bytes)), "{count}");
+        }
     }
 }

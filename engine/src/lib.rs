@@ -23,6 +23,11 @@
 //! The connection pool ([`net`]), the framers ([`codecs`]) and the paginator ([`paging`]) work on their own too.
 
 #![forbid(unsafe_code)]
+// Code that several features share is idle without them. The full build still reports what is truly unused.
+#![cfg_attr(
+    not(all(feature = "cli", feature = "parquet", feature = "postgres", feature = "sqlite")),
+    allow(unused)
+)]
 
 pub mod net;
 pub mod paging;
@@ -51,3 +56,10 @@ pub use crate::job::{Blocks, Diagnostics, Incomplete, Job, Overrides};
 pub use crate::run::plan::{Restart, Shard};
 pub use crate::run::{Control, Counts, Options, Outcome, Progress, StepProgress, StepSummary, Summary};
 pub use crate::secret::Secret;
+
+/// How many threads can run at once.
+fn cores() -> usize {
+    static CORES: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}

@@ -49,7 +49,7 @@ impl Exchange<'_> {
             if part.ids.is_empty() {
                 continue;
             }
-            let request = match self.render_part(&part) {
+            let request = match self.render_part(&part).await {
                 Ok(request) => request,
                 Err((at, fault)) => {
                     self.fail_part(
@@ -83,17 +83,32 @@ impl Exchange<'_> {
     }
 
     /// The request, or a fault with the row that causes it, if one alone does.
-    fn render_part(&self, part: &Part) -> Result<Request, (Option<usize>, Fault)> {
+    async fn render_part(&self, part: &Part) -> Result<Request, (Option<usize>, Fault)> {
         if self.step.plan.batch.is_none() {
             return self.render().map_err(|fault| (None, fault));
         }
         let scope = self.scope();
-        let rendered = render_batch(&self.step.plan.request, &part.rows, &scope);
+        let rendered = match self.render_elsewhere(part).await {
+            Some(rendered) => rendered,
+            None => render_batch(&self.step.plan.request, &part.rows, &scope),
+        };
         let mut request = rendered.map_err(|(at, error)| (at, error.into()))?;
         let label = if part.label.is_empty() { String::new() } else { format!("-{}", part.label) };
         let first = part.rows.iter().next().map_or(scope, |row| scope.with_row(row));
         self.add_key(&mut request, &first, &label).map_err(|fault| (Some(0), fault))?;
         Ok(request)
+    }
+
+    /// Renders a batch on another thread, if it is compressed while other batches can use this one.
+    async fn render_elsewhere(&self, part: &Part) -> Option<Result<Request, (Option<usize>, expr::Error)>> {
+        let plan = &self.step.plan;
+        let is_worthwhile = plan.request.compresses() && plan.concurrency.ceiling() > 1 && crate::cores() > 1;
+        if !is_worthwhile || self.bookmarks.is_some() {
+            return None;
+        }
+        let (step, rows) = (self.step.clone(), part.rows.clone());
+        let render = move || step.with_scope(b"null", |scope| render_batch(&step.plan.request, &rows, scope));
+        tokio::task::spawn_blocking(render).await.ok()
     }
 
     /// Acknowledges what `answer` accepted, and returns the rows to send again.

@@ -392,6 +392,11 @@ impl Stage {
 }
 
 fn slot_of(slots: &mut VecDeque<Slot>, number: u64) -> Option<&mut Slot> {
-    let at = slots.binary_search_by_key(&number, |slot| slot.unit.number).ok()?;
+    // In an ordered step the numbers have no gaps.
+    let guess = usize::try_from(number.checked_sub(slots.front()?.unit.number)?).ok()?;
+    let at = match slots.get(guess) {
+        Some(slot) if slot.unit.number == number => guess,
+        _ => slots.binary_search_by_key(&number, |slot| slot.unit.number).ok()?,
+    };
     slots.get_mut(at)
 }

@@ -14,6 +14,7 @@ use futures_util::task::AtomicWaker;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::output::Output;
+use super::sink::Effort;
 use super::{Error, Result};
 
 /// Smaller blocks are copied together until they reach [`BATCH`].
@@ -60,7 +61,7 @@ pub(super) struct Lane {
     output: Mutex<Option<Output>>,
     queue: Mutex<Queue>,
     work: Condvar,
-    inline: bool,
+    effort: Effort,
     health: Arc<Health>,
 }
 
@@ -92,9 +93,9 @@ impl Queue {
 
 impl Lane {
     pub(super) fn start(output: Output, health: Arc<Health>) -> Result<Arc<Self>> {
-        let inline = output.sink.effort().is_inline();
+        let effort = output.sink.effort();
         let output = Mutex::new(Some(output));
-        let lane = Arc::new(Self { output, queue: Mutex::default(), work: Condvar::new(), inline, health });
+        let lane = Arc::new(Self { output, queue: Mutex::default(), work: Condvar::new(), effort, health });
         let served = Serving(Arc::clone(&lane));
         thread::Builder::new().name("output".into()).spawn(move || served.run())?;
         Ok(lane)
@@ -122,7 +123,12 @@ impl Lane {
             queue.push(block);
         }
         drop(queue);
-        match self.inline.then(|| self.output.try_lock()).flatten() {
+        self.serve();
+    }
+
+    /// Has the queued tasks done, here or by the lane's thread.
+    fn serve(&self) {
+        match self.effort.is_inline().then(|| self.output.try_lock()).flatten() {
             Some(mut output) => self.drain(&mut output),
             None => _ = self.work.notify_one(),
         }
@@ -131,7 +137,15 @@ impl Lane {
     /// Has the waiting small blocks written soon.
     pub(super) fn idle(&self) {
         let mut queue = self.queue.lock();
-        if !queue.small.is_empty() && queue.due.is_none() {
+        if queue.small.is_empty() {
+            return;
+        }
+        if self.effort == Effort::Trivial {
+            // One more write costs less than waking the thread to time a wait.
+            queue.push_small();
+            drop(queue);
+            self.serve();
+        } else if queue.due.is_none() {
             queue.due = Some(Instant::now() + LINGER);
             self.work.notify_one();
         }

@@ -35,10 +35,3 @@ pub use settings::{Compression, Database, Format, Formulas, OutputSettings, Targ
 pub use state::StateFile;
 pub use types::ColumnType;
 pub use writer::Store;
-
-/// How many threads can run at once.
-fn cores() -> usize {
-    static CORES: std::sync::LazyLock<usize> =
-        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    *CORES
-}

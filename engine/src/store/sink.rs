@@ -71,7 +71,7 @@ impl Effort {
     pub(super) fn is_inline(self) -> bool {
         match self {
             Effort::Trivial => true,
-            Effort::Works => super::cores() == 1,
+            Effort::Works => crate::cores() == 1,
             Effort::Waits => false,
         }
     }

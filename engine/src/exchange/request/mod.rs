@@ -69,6 +69,11 @@ impl RequestPlan {
         Ok(Self { settings, method, target, headers, body, batch })
     }
 
+    /// Whether batches are compressed.
+    pub fn compresses(&self) -> bool {
+        self.settings.batch.as_ref().is_some_and(|batch| batch.compress.is_some())
+    }
+
     /// The plan for the pages after the first.
     pub fn next(&self, next: &NextPlan) -> Result<Self, Error> {
         Self::new(self.settings.overlay(next))
