@@ -69,5 +69,6 @@ pub(super) fn condition(data: &[u8]) {
 
     let mut rows = BlockBuilder::default();
     (0..2).for_each(|_| rows.push(&row));
-    assert_eq!(condition.position(&rows.finish(), &scope, &[]), holds.then_some(0));
+    let first = condition.test(&scope.with_record(&row), "until").map(|holds| holds.then_some(0));
+    assert_eq!(condition.position(&rows.finish(), &scope, &[]), first);
 }
