@@ -5,8 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flumen::job::{Job, Overrides};
-use flumen::run::{Control, Options, Outcome, Summary};
+use flumen::{Control, Job, Options, Outcome, Overrides, Summary};
 use flumen_conformance::Sandbox;
 use futures_util::StreamExt;
 use tokio::runtime::{Builder, Handle};
