@@ -157,6 +157,16 @@ impl Url {
         self.target.as_str()
     }
 
+    /// Has the query values that are named like secrets masked wherever they are echoed. A URL from a row or a
+    /// link brings secrets that no setting names.
+    pub(crate) fn hide_secrets(&self) -> Vec<Secret> {
+        let pairs = form_urlencoded::parse(self.query().unwrap_or_default().as_bytes());
+        pairs
+            .filter(|(name, _)| secret::is_secret_name(name))
+            .map(|(_, value)| Secret::issued(&value))
+            .collect()
+    }
+
     /// The whole URL. Nothing is masked.
     pub fn expose(&self) -> String {
         format!("{}{}", self.origin, self.target())

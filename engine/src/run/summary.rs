@@ -160,6 +160,13 @@ impl Summary {
 /// What lies deeper in a variable is not shown.
 const DEEPEST: usize = 32;
 
+/// `value` without the secrets in it, and without the members that are named like one.
+pub(super) fn masked(value: &[u8]) -> Vec<u8> {
+    let mut shown = Vec::new();
+    write_masked(value, &mut shown, 0);
+    shown
+}
+
 fn write_masked(value: &[u8], out: &mut Vec<u8>, depth: usize) {
     match span::kind(value) {
         Kind::Object | Kind::Array if depth > DEEPEST => span::write_string(out, "..."),

@@ -108,7 +108,8 @@ pub fn is_secret_name(name: &str) -> bool {
         "signature",
         "token",
     ];
-    const WORDS: [&str; 9] = ["appkey", "assertion", "auth", "authkey", "jwt", "key", "pass", "pwd", "sig"];
+    const WORDS: [&str; 10] =
+        ["appkey", "assertion", "auth", "authkey", "jwt", "key", "pass", "pwd", "session", "sig"];
     // These mark a position or a request, and grant nothing.
     const HARMLESS: [&str; 8] =
         ["continuation", "cursor", "idempotency", "next", "page", "pagination", "partition", "sort"];
@@ -124,13 +125,14 @@ pub fn is_secret_name(name: &str) -> bool {
     named_secret && !harmless
 }
 
-/// Whether a secret name surely names a credential. A `key` or `PROJECT_KEY` is masked to be safe, but may as well
+/// Whether a secret name surely names a credential. A `PROJECT_KEY` or a `session` is masked to be safe, but may as well
 /// choose which rows a job reads.
 pub fn is_credential_name(name: &str) -> bool {
     const KINDS: [&str; 6] = ["api", "access", "app", "license", "private", "subscription"];
-    let is_key = |word: &str| word.eq_ignore_ascii_case("key");
+    let is_doubtful = |word: &str| ["key", "session"].iter().any(|name| word.eq_ignore_ascii_case(name));
     let is_kind = |word: &str| KINDS.iter().any(|kind| word.eq_ignore_ascii_case(kind));
-    is_secret_name(name) && words(name).any(|word| is_kind(word) || !is_key(word) && is_secret_name(word))
+    is_secret_name(name)
+        && words(name).any(|word| is_kind(word) || !is_doubtful(word) && is_secret_name(word))
 }
 
 /// The words of a name in snake, kebab or camel case.
