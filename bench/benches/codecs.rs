@@ -18,13 +18,13 @@ const CHUNK: usize = 64 << 10;
 /// Made-up records of each shape that is timed.
 fn shapes() -> Vec<(&'static str, Vec<String>)> {
     let each = |record: &dyn Fn(usize) -> String| (0..RECORDS).map(record).collect::<Vec<_>>();
-    let yardstick = |shape: Shape| {
+    let sample = |shape: Shape| {
         let records = shape.records(1).expect("made-up records need no file");
         each(&|n| records.get(n))
     };
-    let orders = yardstick(Shape::Orders);
+    let orders = sample(Shape::Orders);
     vec![
-        ("logs", yardstick(Shape::Logs)),
+        ("logs", sample(Shape::Logs)),
         ("tiny", each(&|n| format!(r#"{{"id":{n},"ok":true}}"#))),
         ("huge", vec![format!(r#"{{"id":1,"orders":[{}]}}"#, orders.join(","))]),
         ("spaced", each(&|n| orders[n].replace("\":", "\": "))),

@@ -160,3 +160,12 @@ fn a_feed_does_not_pass_the_rows_that_a_later_limit_drops() {
     }
     assert_eq!(received(&server), [1, 2, 1, 2]);
 }
+
+#[test]
+fn a_bookmark_that_no_record_has_fails_before_rows_are_appended() {
+    let (server, sandbox) = (Server::start(|_| Reply::json(json!([{ "u": 1 }]))), Sandbox::new());
+    let job =
+        format!("output.path = 'o.csv'\n[[step]]\nurl = '{}'\nbookmark.b.max = '$.updated'", server.url("/"));
+    sandbox.job(&job).run().assert_code(1).assert_says("found no value at `$.updated`");
+    assert!(!sandbox.exists("o.csv"));
+}

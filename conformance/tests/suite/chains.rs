@@ -126,3 +126,39 @@ fn a_413_halves_a_batch_and_a_later_run_goes_on_with_the_half_that_failed() {
     sandbox.job(&job).run().assert_success();
     assert!(sandbox.read("out.ndjson").lines().eq((0..9).map(|id| id.to_string())));
 }
+
+#[test]
+fn only_the_first_page_is_polled() {
+    let server = Server::start(|request| {
+        Reply::json(match (request.number("cursor"), request.repeats) {
+            (None, 0) => json!({ "state": "running" }),
+            (None, _) => json!({ "state": "done", "data": [1], "next": 2 }),
+            (Some(_), _) => json!({ "data": [2] }),
+        })
+    });
+    let job = format!(
+        "[[step]]\nurl = '{}'\nrecords = '$.data'\npaginate = {{ type = 'cursor', from = '$.next' }}\n\
+         poll = {{ until = \"$.state = 'done'\", every = '1ms', max = 3 }}",
+        server.url("/")
+    );
+    Sandbox::new().job(&job).run().assert_rows([1, 2]);
+}
+
+#[test]
+fn the_secrets_of_a_row_and_its_url_are_hidden_in_its_error() {
+    let server = Server::start(|request| match request.query("X-Amz-Signature") {
+        Some(signature) => Reply::json(json!({ "bad": signature })).status(400),
+        None => Reply::json(json!({ "url": "/file?X-Amz-Signature=SIG%2Fa1b2c3", "password": "hunter22" })),
+    });
+    let job = format!(
+        "connections.a.base_url = '{}'\n[[step]]\nurl = '/'\n[[step]]\nurl = '{{{{ url }}}}'",
+        server.url("")
+    );
+    Sandbox::new()
+        .job(&job)
+        .run()
+        .assert_code(1)
+        .assert_says("400")
+        .assert_hides("a1b2c3")
+        .assert_hides("hunter22");
+}

@@ -168,7 +168,10 @@ impl<'a> Exchange<'a> {
     }
 
     pub fn is_pending(&self, answer: &Answer) -> bool {
-        let Some(poll) = &self.step.plan.response.poll else { return false };
+        // Once the first page is ready, so are the others.
+        let Some(poll) = self.step.plan.response.poll.as_ref().filter(|_| self.pages == 0) else {
+            return false;
+        };
         !poll.until.holds(&self.scope_of(answer, &answer.http()))
     }
 

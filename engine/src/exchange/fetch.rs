@@ -265,6 +265,13 @@ impl Exchange<'_> {
                 answer.url
             )
         });
+        let is_blank =
+            answer.is_empty && answer.status == StatusCode::OK && answer.format == Some(Format::Json);
+        if is_blank && self.pages > 0 {
+            step.tell(Level::Warning, || {
+                format!("{} has no body, which counts as an empty page", answer.url)
+            });
+        }
         flow.pager.check(&page).map_err(|error| failed(&error))?;
         let records = page.records;
         let end = flow.pager.advance(page);

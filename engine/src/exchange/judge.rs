@@ -132,6 +132,18 @@ impl<'a> Exchange<'a> {
                 request.method
             ));
         }
+        let meaning = match answer.as_ref().map(|answer| answer.status.as_u16()) {
+            _ if !matches!(fault, Some(Fault::Status)) => None,
+            Some(304) => Some((304, "nothing new")),
+            Some(status @ (404 | 409 | 425)) if self.step.plan.response.poll.is_some() => {
+                Some((status, "not ready"))
+            }
+            _ => None,
+        };
+        if let Some((status, meaning)) = meaning {
+            let rule = format!("`on = [{{ status = {status}, action = \"accept\" }}]`");
+            failure = failure.noting(&format!("if that means {meaning}, give the step {rule}"));
+        }
         failure.with_answer(answer)
     }
 
@@ -141,6 +153,7 @@ impl<'a> Exchange<'a> {
         answer: Option<&Answer>,
         fault: Option<&Fault>,
     ) -> String {
+        let _hidden = request.url.hide_secrets();
         let why = match (fault, answer) {
             (Some(fault), _) => self.explain(answer, fault),
             (None, answer) => {
@@ -153,6 +166,7 @@ impl<'a> Exchange<'a> {
     }
 
     pub fn explain(&self, answer: Option<&Answer>, fault: &Fault) -> String {
+        let _hidden = answer.map(|answer| answer.url.hide_secrets());
         match (fault, answer) {
             (Fault::Unanswered(error), _) => error.to_string(),
             (Fault::Broken(why), _) => format!("the body is incomplete: {why}"),

@@ -252,7 +252,7 @@ impl Exchange<'_> {
 
     fn request_ahead(&self, flow: &mut Flow, target: Target) -> bool {
         let plan = &self.step.plan;
-        let waits = plan.pause.is_some() || plan.response.poll.is_some();
+        let waits = plan.pause.is_some() || plan.response.poll.is_some() && self.pages == 0;
         if waits || self.step.needs.previous || !self.unit.is_oldest() {
             return false;
         }

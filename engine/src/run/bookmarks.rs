@@ -6,8 +6,9 @@ use bytes::Bytes;
 use flumen_codecs::json::span;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::client::Level;
 use crate::exchange::plan::StepPlan;
-use crate::exchange::{Bookmarks, Mark};
+use crate::exchange::{Bookmarks, Mark, Step};
 use crate::expr::time::Time;
 use crate::expr::{self, Globals};
 
@@ -39,6 +40,20 @@ pub(super) fn apply(bookmarks: &mut Bookmarks, step: &StepPlan, mark: &Mark, sta
         }
     }
     values.insert(mark.key.clone(), String::from_utf8_lossy(&value).into_owned());
+}
+
+/// Fails if `step` has emitted rows, and in no run has a record had a value for one of its `max` bookmarks.
+pub(super) fn check_found(bookmarks: &Bookmarks, step: &Step) -> Result<(), String> {
+    for plan in step.plan.response.bookmarks.iter().filter(|plan| !bookmarks.contains_key(&plan.name)) {
+        let (name, from) = (&plan.name, &plan.from);
+        let text =
+            format!("bookmark `{name}` found no value at `{from}`, so the next run would read the same rows");
+        if plan.is_max {
+            return Err(format!("{}: {text}; mend its `max`, and run with --restart", step.plan.name));
+        }
+        step.tell(Level::Warning, || text);
+    }
+    Ok(())
 }
 
 /// Lets every step see the bookmarks of `step` that are kept once for all rows.

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use super::control::{Control, FAILED};
 use super::source::Source;
 use super::stage::{Delivery, Failed, Stage};
+use super::summary::masked;
 use super::tap::Tap;
 use super::{Halt, bookmarks, rejects, saved};
 use crate::client::Level;
@@ -267,6 +268,10 @@ impl Driver {
                 delivery.effect.rows.truncate(0);
             }
             self.pass_on(index, delivery, store)?;
+            let stage = &self.stages[index];
+            if !self.has_gap && !self.source.is_replay() && stage.board.counts.lock().rows_out > 0 {
+                bookmarks::check_found(&self.bookmarks, &stage.step).map_err(Halt::Spoiled)?;
+            }
         }
         self.check_rejects()
     }
@@ -274,7 +279,7 @@ impl Driver {
     fn blame(&mut self, index: usize, Failed { failure, unit, is_restored }: Failed) -> Halt {
         let stage = &self.stages[index];
         let mut message = format!("{}: {}", stage.step.plan.name, failure.message());
-        match (unit.rows.rows(), unit.rows.iter().next().map(|row| secret::excerpt(row, 200))) {
+        match (unit.rows.rows(), unit.rows.iter().next().map(|row| secret::excerpt(&masked(row), 200))) {
             (1, Some(row)) if stage.step.has_rows => message += &format!("\n  the row: {row}"),
             (rows @ 2.., Some(row)) => {
                 message += &format!("\n  the first of {rows} rows in the batch: {row}")
