@@ -23,6 +23,8 @@ pub mod compression;
 pub mod html;
 pub mod json;
 pub mod link;
+#[doc(hidden)]
+pub mod short;
 pub mod xml;
 
 pub use block::{Block, BlockBuilder, Rows};

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use memchr::{memchr, memchr_iter, memrchr};
-use wide::u8x16;
 
 use crate::{Error, ErrorKind, Place};
 
@@ -45,30 +44,4 @@ pub(crate) fn first_long_line(bytes: &[u8], limit: usize) -> Option<usize> {
 pub(crate) fn record_too_large(place: Place, limit: usize) -> Error {
     let message = format!("a record is longer than {limit} bytes; raise `max_size.record` to allow it");
     Error::new(ErrorKind::TooLarge, place, message)
-}
-
-/// Appends `source[range]`. A short piece is copied with what follows it and then cut, which needs no call and no
-/// branch on its length.
-#[inline(always)]
-pub(crate) fn append_short(out: &mut Vec<u8>, source: &[u8], range: Range<usize>) {
-    match source[range.start..].first_chunk::<32>() {
-        Some(padded) if range.len() <= padded.len() => {
-            let len = out.len() + range.len();
-            out.extend_from_slice(padded);
-            out.truncate(len);
-        }
-        _ => out.extend_from_slice(&source[range]),
-    }
-}
-
-/// Whether `source[range]` holds `byte`. A short piece is searched with what follows it, in one step.
-#[inline(always)]
-pub(crate) fn contains_short(source: &[u8], range: Range<usize>, byte: u8) -> bool {
-    match source[range.start..].first_chunk() {
-        Some(&padded) if range.len() <= 16 => {
-            let found = u8x16::from_array(padded).simd_eq(u8x16::splat(byte)).to_bitmask();
-            (found.trailing_zeros() as usize) < range.len()
-        }
-        _ => memchr(byte, &source[range]).is_some(),
-    }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::row::Row;
 use crate::json::span;
-use crate::text::append_short;
+use crate::short;
 
 #[derive(Debug)]
 pub(super) struct Columns {
@@ -71,7 +71,7 @@ impl Columns {
                 plain_end = cell.range.start + span::skip_plain(&bytes[cell.range.start..]);
             }
             if cell.range.end <= plain_end {
-                append_short(out, bytes, cell.range.clone());
+                short::append(out, bytes, cell.range.clone());
             } else {
                 span::write_escaped(out, &cell.text(line));
             }

@@ -7,8 +7,9 @@ use bytes::{Bytes, BytesMut};
 use super::SseData;
 use crate::json::scanner::{Mode, Scanner, Stop};
 use crate::json::{span, validate_on};
+use crate::short;
 use crate::simd::Backend;
-use crate::text::{append_short, contains_short, record_too_large};
+use crate::text::record_too_large;
 use crate::{Block, BlockBuilder, Error, ErrorKind, Event, Frame, Limits, Place, Records};
 
 /// The most bytes in an event's name or ID.
@@ -104,7 +105,7 @@ impl Events {
             self.open.name = self.label(source, line.end - value.len()..line.end, start)?;
         } else if let Some(value) = field(text, b"id") {
             let value = line.end - value.len()..line.end;
-            if !contains_short(source, value.clone(), 0) {
+            if !short::contains(source, value.clone(), 0, 0) {
                 self.open.id = self.label(source, value, start)?;
             }
         } else if let Some(value) = field(text, b"retry") {
@@ -139,7 +140,7 @@ impl Events {
             ));
         }
         let start = self.labels.len();
-        append_short(&mut self.labels, source, value);
+        short::append(&mut self.labels, source, value);
         Ok(start..self.labels.len())
     }
 

@@ -33,7 +33,7 @@ pub(super) struct Index<'a, 'b> {
     len: usize,
     /// Whether there is whitespace between tokens, other than newlines after rows.
     pub(super) spaced: bool,
-    /// Whether there is a backslash.
+    /// Whether a key may hold a backslash.
     pub(super) escaped: bool,
 }
 
@@ -185,6 +185,8 @@ impl<'a, 'b> Kernel for Indexing<'a, 'b> {
         // Rows end with a newline and hold none. One value may hold some, and is trimmed.
         let spaces = if bytes.ends_with(b"\n") { &SPACES } else { &WHITESPACE };
         let (mut len, mut base, mut blanks, mut escaped) = (0, 0, 0, false);
+        // Bit 0: the open string holds a backslash. Bit 1: the last byte closed a string that held one.
+        let mut pending = 0;
         for section in bytes.chunks(BATCH) {
             if kinds.len() < len + section.len() + 64 {
                 kinds.resize(len + section.len() + 64, 0);
@@ -194,11 +196,19 @@ impl<'a, 'b> Kernel for Indexing<'a, 'b> {
             for block in section.chunks(64) {
                 let vector = simd.load_start(block);
                 let (mut quotes, backslashes) = (simd.eq(vector, b'"'), simd.eq(vector, b'\\'));
-                if strings.has_escapes(backslashes) {
+                let outside = if strings.has_escapes(backslashes | pending) {
                     quotes &= !strings.escapes(backslashes, 64);
-                    escaped = true;
-                }
-                let outside = !strings.inside(simd, quotes);
+                    let inside = strings.inside(simd, quotes);
+                    // The sum carries from a backslash to the quote that closes its string.
+                    let (sum, open) = inside.overflowing_add(backslashes & inside | pending & 1);
+                    let closers = sum & !inside;
+                    let after_key = simd.eq(vector, b':') | simd.one_of(vector, spaces);
+                    escaped |= (closers << 1 | pending >> 1) & after_key != 0;
+                    pending = closers >> 63 << 1 | u64::from(open);
+                    !inside
+                } else {
+                    !strings.inside(simd, quotes)
+                };
                 blanks |= simd.one_of(vector, spaces) & outside;
                 let marks = simd.one_of(simd.or(vector, FOLD), &STRUCTURE) & outside;
                 simd.compress(vector, marks, window_mut(kinds, len));

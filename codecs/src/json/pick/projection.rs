@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::Picker;
 use crate::json::{Key, span};
+use crate::short;
 use crate::simd::Backend;
-use crate::text::append_short;
 use crate::{Block, BlockBuilder};
 
 /// Turns each row into a compact object of the values at some paths, with `null` where a path finds nothing.
@@ -20,7 +20,7 @@ use crate::{Block, BlockBuilder};
 #[derive(Clone, Debug)]
 pub struct Projection {
     picker: Picker,
-    /// The text that comes before each value, and then padding for [`append_short`].
+    /// The text that comes before each value, and then padding for [`short::append`].
     text: Vec<u8>,
     prefixes: Vec<Range<usize>>,
 }
@@ -55,14 +55,11 @@ impl Projection {
         self.picker.each_row(block, |_, found, spaced| {
             let out = rows.buffer();
             for (prefix, value) in self.prefixes.iter().zip(found) {
-                append_short(out, &self.text, prefix.clone());
+                short::append(out, &self.text, prefix.clone());
                 match value {
                     None => out.extend_from_slice(b"null"),
                     Some(value @ [b'{' | b'[', ..]) if spaced => span::write_compact(out, value),
-                    Some(value) => {
-                        let start = value.as_ptr().addr() - source.as_ptr().addr();
-                        append_short(out, source, start..start + value.len());
-                    }
+                    Some(value) => short::append(out, source, short::place(source, value)),
                 }
             }
             if found.is_empty() {

@@ -93,6 +93,15 @@ fn the_last_of_duplicate_keys_wins_whole() {
 }
 
 #[test]
+fn an_escaped_key_matches_wherever_it_falls() {
+    let name = format!("a{}", "b".repeat(70));
+    for (pad, gap) in (0..130).flat_map(|pad| [(pad, ""), (pad, " ")]) {
+        let row = format!(r#"{{"x":"{}","\u0061{}"{gap}:1}}"#, "-".repeat(pad), &name[1..]);
+        assert_agrees_with_spans(&Block::of(row.as_bytes()), &[vec![Key::Name(name.clone())]]);
+    }
+}
+
+#[test]
 fn a_visitor_may_pick_too() {
     let picker = Picker::new(&[vec![Key::Index(0)]]);
     let (block, mut inner) = (Block::of(b"[[7]]"), [None]);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::index::Index;
 use crate::json::{Key, span};
-use crate::text::contains_short;
+use crate::short;
 
 /// Where some paths are after the same keys.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,18 @@ pub(super) struct Node {
     indexes: Vec<(usize, Node)>,
     /// A hash table of `names`, with linear probing. Its length is a power of two, and most of it is empty.
     table: Vec<Option<Slot>>,
+    /// The names of each length, modulo [`LENGTHS`]. Most keys need no hashing.
+    lengths: [Candidates; LENGTHS],
+}
+
+const LENGTHS: usize = 32;
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Candidates {
+    #[default]
+    None,
+    One(u8),
+    Several,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +89,11 @@ impl Node {
                 at += 1;
             }
             self.table[at & mask] = Some(Slot { digest, name });
+            let candidates = &mut self.lengths[text.len() % LENGTHS];
+            *candidates = match (*candidates, u8::try_from(name)) {
+                (Candidates::None, Ok(name)) => Candidates::One(name),
+                _ => Candidates::Several,
+            };
             node.fill_tables();
         }
         self.indexes.iter_mut().for_each(|(_, node)| node.fill_tables());
@@ -136,10 +153,18 @@ impl Node {
         if key.len() < 2 {
             return None;
         }
-        if index.escaped && contains_short(index.bytes, key.clone(), b'\\') {
+        if index.escaped && short::contains(index.bytes, key.clone(), b'\\', b'\\') {
             return self.escaped(&index.bytes[key]);
         }
-        self.find(index.bytes, key.start + 1..key.end - 1)
+        let name = key.start + 1..key.end - 1;
+        match self.lengths[name.len() % LENGTHS] {
+            Candidates::None => None,
+            Candidates::One(only) => {
+                let (text, node) = &self.names[usize::from(only)];
+                short::equal(text.as_bytes(), &index.bytes[name]).then_some(node)
+            }
+            Candidates::Several => self.find(index.bytes, name),
+        }
     }
 
     #[cold]
@@ -147,7 +172,6 @@ impl Node {
         self.names.iter().find(|(name, _)| span::is_named(key, name)).map(|(_, node)| node)
     }
 
-    #[inline(always)]
     fn find(&self, bytes: &[u8], name: Range<usize>) -> Option<&Node> {
         let digest = Digest::of(bytes, name.clone());
         let mut at = digest.hash();
@@ -155,7 +179,7 @@ impl Node {
             let slot = self.table[at & (self.table.len() - 1)]?;
             if slot.digest == digest {
                 let (text, node) = &self.names[slot.name];
-                if digest.len <= 8 || text.as_bytes() == &bytes[name.clone()] {
+                if digest.len <= 8 || short::equal(text.as_bytes(), &bytes[name.clone()]) {
                     return Some(node);
                 }
             }

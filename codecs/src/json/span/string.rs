@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::skip::skip_plain;
+use crate::short;
 
 /// A string's text, or any other value's JSON. Half a surrogate pair, which is no character, becomes U+FFFD.
 pub fn text(value: &[u8]) -> Cow<'_, str> {
@@ -46,36 +47,60 @@ pub fn is_named(key: &[u8], name: &str) -> bool {
     inner[same] == b'\\' && undo_escapes(inner) == name
 }
 
+/// Appends the [`text`] of the string that `bytes` start with, and returns the length of that string.
+#[inline]
+pub fn write_text(out: &mut Vec<u8>, bytes: &[u8]) -> usize {
+    let mut at = 1;
+    while let Some(rest) = bytes.get(at..) {
+        let plain = skip_plain(rest);
+        short::append(out, rest, 0..plain);
+        at += plain;
+        if rest.get(plain) != Some(&b'\\') {
+            break;
+        }
+        let (point, len) = read_escape(&rest[plain..]);
+        let character = char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER);
+        out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        at += len;
+    }
+    bytes.len().min(at + 1)
+}
+
 fn undo_escapes(mut rest: &[u8]) -> Vec<u8> {
     let mut out = Vec::with_capacity(rest.len());
     while let Some(at) = memchr::memchr(b'\\', rest) {
         out.extend_from_slice(&rest[..at]);
-        rest = &rest[at..];
-        let mut len = 2;
-        if let Some(unit) = code_unit(rest) {
-            len = 6;
-            let mut point = unit;
-            if let (0xd800..0xdc00, Some(low @ 0xdc00..0xe000)) = (unit, code_unit(&rest[6..])) {
-                (point, len) = (0x10000 + ((unit - 0xd800) << 10) + (low - 0xdc00), 12);
-            }
-            match char::from_u32(point) {
-                Some(character) => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
-                None => out.extend([0xed, 0x80 | (point >> 6 & 0x3f) as u8, 0x80 | (point & 0x3f) as u8]),
-            }
-        } else {
-            out.extend(rest.get(1).map(|&letter| match letter {
-                b'b' => 8,
-                b'f' => 12,
-                b'n' => b'\n',
-                b'r' => b'\r',
-                b't' => b'\t',
-                other => other,
-            }));
+        let (point, len) = read_escape(&rest[at..]);
+        match char::from_u32(point) {
+            Some(character) => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+            None => out.extend([0xed, 0x80 | (point >> 6 & 0x3f) as u8, 0x80 | (point & 0x3f) as u8]),
         }
-        rest = rest.get(len..).unwrap_or_default();
+        rest = rest.get(at + len..).unwrap_or_default();
     }
     out.extend_from_slice(rest);
     out
+}
+
+/// The code point of the escape that `bytes` start with, and its length. A surrogate pair counts as one.
+#[inline]
+fn read_escape(bytes: &[u8]) -> (u32, usize) {
+    if let Some(unit) = code_unit(bytes) {
+        return match (unit, code_unit(&bytes[6..])) {
+            (0xd800..0xdc00, Some(low @ 0xdc00..0xe000)) => {
+                (0x10000 + ((unit - 0xd800) << 10) + (low - 0xdc00), 12)
+            }
+            _ => (unit, 6),
+        };
+    }
+    let byte = match bytes.get(1) {
+        Some(b'b') => 8,
+        Some(b'f') => 12,
+        Some(b'n') => b'\n',
+        Some(b'r') => b'\r',
+        Some(b't') => b'\t',
+        other => other.copied().unwrap_or(b'\\'),
+    };
+    (byte.into(), 2)
 }
 
 /// The value of the `\uXXXX` that `bytes` start with.

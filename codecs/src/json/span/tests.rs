@@ -118,3 +118,16 @@ fn says_what_is_there_instead() {
     );
     assert_eq!(describe_missing(br#"{"a":null}"#, &keys), r"`$.a['it\'s']` is absent; `$.a` is null");
 }
+
+#[test]
+fn writing_a_text_agrees_with_reading_it() {
+    let pieces = ["a", "é", "sixteen letters.", r"\n", r"\\", r#"\""#, r"\u00e9", r"\ud83d", r"\ude00", "퀀"];
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..2000 {
+        let inner: String = (0..rng.usize(..8)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
+        let (string, mut out) = (format!("\"{inner}\""), Vec::new());
+        let followed = format!("{string}{}", r#","\t""#.repeat(rng.usize(..9)));
+        assert_eq!(super::write_text(&mut out, followed.as_bytes()), string.len());
+        assert_eq!(out, super::text(string.as_bytes()).as_bytes(), "{string}");
+    }
+}
