@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use flumen_codecs::Block;
 use flumen_codecs::json::{self, span};
+use flumen_codecs::{Block, short};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, OutputSettings, Result};
@@ -39,6 +39,7 @@ impl<'a> Cells<'a> {
         self.slots.len()
     }
 
+    #[inline]
     pub(super) fn get(self, place: usize) -> &'a [u8] {
         self.slots.get(place).and_then(|&slot| self.members.get(slot)).map_or(b"null", |member| member.1)
     }
@@ -99,14 +100,21 @@ impl Columns {
         mut visit: impl FnMut(Cells) -> Result<()>,
     ) -> Result<()> {
         let mut slots = Vec::new();
+        let mut in_order = Vec::new();
         let mut row_of = |row: &[u8], members: &[(&[u8], &[u8])]| {
             let bare = [(VALUE_KEY, row)];
             let members = if row.starts_with(b"{") { members } else { &bare };
+            if members.len() == self.keys.len()
+                && members.iter().zip(&self.keys).all(|((key, _), known)| short::equal(key, known))
+            {
+                in_order.extend(in_order.len()..members.len());
+                return visit(Cells { members, slots: &in_order });
+            }
             slots.clear();
             slots.resize(self.names.len(), ABSENT);
             let mut place = 0;
             for (slot, (key, _)) in members.iter().enumerate() {
-                if self.key(place) != Some(key) {
+                if !self.key(place).is_some_and(|known| short::equal(key, known)) {
                     place = self.place(key)?;
                     slots.resize(self.names.len(), ABSENT);
                 }

@@ -2,8 +2,8 @@
 
 use std::io::{self, BufRead, Write};
 
-use flumen_codecs::Block;
 use flumen_codecs::json::span;
+use flumen_codecs::{Block, short};
 use serde::{Deserialize, Serialize};
 
 use crate::store::columns::{self, Columns};
@@ -71,17 +71,20 @@ impl Csv {
 
     pub(super) fn encode(&mut self, block: &Block, out: &mut Vec<u8>) -> Result<()> {
         let (dialect, guard) = (self.dialect, self.formulas == Formulas::Guard);
+        let source = &block.bytes()[..];
         self.columns.each_row(block, |cells| {
             let start = out.len();
             for value in cells.iter() {
                 match value {
-                    [b'"', inner @ .., _] if dialect.is_plain(inner) => out.extend_from_slice(inner),
+                    [b'"', inner @ .., _] if dialect.is_plain(source, inner) => {
+                        short::append(out, source, short::place(source, inner))
+                    }
                     [b'"', ..] => {
                         self.guarded += u64::from(dialect.write_text(&columns::text(value), guard, out))
                     }
                     [b'{' | b'[', ..] => _ = dialect.write_text(value, false, out),
                     [b'n', ..] => {}
-                    _ => out.extend_from_slice(value),
+                    _ => short::append(out, source, short::place(source, value)),
                 }
                 out.push(dialect.delimiter);
             }
@@ -90,7 +93,8 @@ impl Csv {
             if out.len() == start {
                 out.extend(b"\"\"");
             }
-            out.extend_from_slice(dialect.terminator());
+            out.extend(dialect.crlf.then_some(b'\r'));
+            out.push(b'\n');
             Ok(())
         })
     }
@@ -152,11 +156,11 @@ impl Dialect {
         if self.crlf { b"\r\n" } else { b"\n" }
     }
 
-    /// Whether the inside of a JSON string is a cell as it stands.
-    #[inline]
-    fn is_plain(self, inner: &[u8]) -> bool {
+    /// Whether the inside of a JSON string in `source` is a cell as it stands.
+    #[inline(always)]
+    fn is_plain(self, source: &[u8], inner: &[u8]) -> bool {
         !matches!(inner, [] | [b'=' | b'+' | b'-' | b'@' | b' ', ..])
-            && !inner.iter().fold(false, |found, &byte| found | (byte == b'\\') | (byte == self.delimiter))
+            && !short::contains(source, short::place(source, inner), b'\\', self.delimiter)
     }
 
     /// Appends a cell, and says whether it needed a guard. Empty text is quoted, to differ from null.

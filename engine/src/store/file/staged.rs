@@ -1,7 +1,7 @@
 //! A text file that changes only when the run completes.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use flumen_codecs::Block;
@@ -12,12 +12,15 @@ use super::publish::{Partial, Plan};
 use super::stream::{self, Stream};
 use crate::store::disk::{self, Extent};
 use crate::store::sink::{self, Effort, Opening, Prepared, Sink};
-use crate::store::{Error, Result, WriteMode};
+use crate::store::{Error, Format, Result, WriteMode};
+
+/// The kernel takes one large write for much less than many small ones.
+const BUFFER: usize = 512 << 10;
 
 pub(super) struct Staged {
     partial: Partial,
     encoder: Encoder,
-    out: Stream<File>,
+    out: Stream<BufWriter<File>>,
     append: bool,
     rejects: bool,
     header: Option<Header>,
@@ -63,7 +66,10 @@ impl Staged {
             encoder.restore(&mark.encoder);
             (mark.header, mark.plan)
         });
-        let out = Stream::new(partial.file.try_clone()?, settings.compression);
+        // NDJSON comes in large blocks, which a buffer would only copy.
+        let buffer = if settings.format == Format::Ndjson { 0 } else { BUFFER };
+        let out =
+            Stream::new(BufWriter::with_capacity(buffer, partial.file.try_clone()?), settings.compression);
         Ok(Self { partial, encoder, out, append, rejects: settings.rejects, header, plan, synced: 0 })
     }
 

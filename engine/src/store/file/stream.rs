@@ -64,7 +64,8 @@ impl<W: Write> Stream<W> {
             Some(Member::Gzip(encoder)) => self.target.write_all(&encoder.finish()?),
             Some(Member::Zstd(encoder)) => self.target.write_all(&encoder.finish()?),
             None => Ok(()),
-        }
+        }?;
+        self.target.flush()
     }
 }
 
