@@ -7,6 +7,16 @@ use flumen_codecs::json::span;
 /// The digits of the widest fixed-point type.
 pub(super) const MAX_PRECISION: u8 = 38;
 
+/// The powers of ten that fit a signed integer.
+const POWERS: [u64; 19] = {
+    let (mut powers, mut exponent) = ([1; 19], 1);
+    while exponent < powers.len() {
+        powers[exponent] = 10 * powers[exponent - 1];
+        exponent += 1;
+    }
+    powers
+};
+
 /// The number as a 64-bit integer, if it is written as one.
 pub(super) fn integer(number: &[u8]) -> Option<i64> {
     str::from_utf8(number).ok()?.parse().ok()
@@ -46,19 +56,13 @@ pub(super) struct Short {
 
 impl Short {
     /// Reads the number that `text` starts with, if it is short.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(text: &[u8]) -> Option<Self> {
         let negative = text.first() == Some(&b'-');
         let (start, mut digits) = (usize::from(negative), 0u64);
-        let mut read_digits = |mut at: usize| {
-            while let Some(digit @ 0..10) = text.get(at).map(|byte| byte.wrapping_sub(b'0')) {
-                digits = digits.wrapping_mul(10).wrapping_add(digit.into());
-                at += 1;
-            }
-            at
-        };
-        let point = read_digits(start);
-        let len = if text.get(point) == Some(&b'.') { read_digits(point + 1) } else { point };
+        let point = read_digits(text, start, &mut digits);
+        let len =
+            if text.get(point) == Some(&b'.') { read_digits(text, point + 1, &mut digits) } else { point };
         let (whole, scale) = (point - start, len.saturating_sub(point + 1));
         if whole == 0 || whole + scale > 19 || matches!(text.get(len), Some(b'e' | b'E')) {
             return None;
@@ -78,10 +82,35 @@ impl Short {
     /// As [`double`], for up to 15 digits: both sides of the division are then exact.
     #[inline]
     pub(super) fn double(self) -> Option<f64> {
-        let magnitude =
-            (self.digits < 10u64.pow(15)).then(|| self.digits as f64 / 10u64.pow(self.scale) as f64)?;
+        let power = POWERS.get(self.scale as usize).filter(|_| self.digits < POWERS[15])?;
+        let magnitude = self.digits.cast_signed() as f64 / power.cast_signed() as f64;
         Some(if self.negative { -magnitude } else { magnitude })
     }
+}
+
+/// Adds the digits from `at` on to the end of `number`, which may wrap, and returns where they end.
+#[inline(always)]
+fn read_digits(text: &[u8], mut at: usize, number: &mut u64) -> usize {
+    const EACH: u64 = u64::MAX / 255;
+    while let Some(&bytes) = text.get(at..).and_then(<[u8]>::first_chunk) {
+        let values = u64::from_le_bytes(bytes) ^ (EACH * 0x30);
+        let count = ((values.wrapping_add(EACH * 0x76) | values) & (EACH * 0x80)).trailing_zeros() / 8;
+        // Neighbours are joined into numbers of two digits, then of four, then of eight.
+        let ones = values.unbounded_shl(64 - 8 * count);
+        let twos = (ones.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+        let fours = (twos.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+        let eight = fours.wrapping_mul(10_000 << 32 | 1) >> 32;
+        *number = number.wrapping_mul(POWERS[count as usize]).wrapping_add(eight);
+        at += count as usize;
+        if count < 8 {
+            return at;
+        }
+    }
+    while let Some(digit @ 0..10) = text.get(at).map(|byte| byte.wrapping_sub(b'0')) {
+        *number = number.wrapping_mul(10).wrapping_add(digit.into());
+        at += 1;
+    }
+    at
 }
 
 /// A number as `digits × 10^exponent`, where `digits` does not end in zero.
@@ -174,7 +203,11 @@ mod tests {
             let whole = random.i64(..) >> random.u32(..64);
             let fraction = format!(".{:01$}", random.u32(..) >> random.u32(..32), random.usize(..12));
             let text = format!("{whole}{}", if random.bool() { &fraction } else { "" });
-            let Some(short) = Short::read(format!("{text},").as_bytes()) else { continue };
+            let Some(short) =
+                Short::read(format!("{text}{}", &",\"9\":1234"[..random.usize(..9)]).as_bytes())
+            else {
+                continue;
+            };
             assert_eq!((short.len, short.integer()), (text.len(), integer(text.as_bytes())), "{text}");
             assert!(short.double().is_none_or(|quick| Some(quick) == double(text.as_bytes())), "{text}");
         }

@@ -54,7 +54,7 @@ impl Seen {
     }
 
     /// Adds the number `short`, which is spelt `text`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_short(&mut self, short: Short, text: &[u8]) {
         self.number = true;
         self.beyond_integer |= short.integer().is_none();

@@ -1,15 +1,18 @@
 //! Parquet outputs.
 //!
 //! Rows are parsed into the columns of a row group as they come, and also kept as they are until the group is full.
-//! If one does not fit, the columns are widened and the group is parsed again. A full group is compressed on another
-//! thread into a piece. A checkpoint covers the pieces, and spools the rows of the open group, so where a group ends
+//! If one does not fit, the columns are widened and the group is parsed again. Its pages are compressed on another
+//! thread, and a full group is a piece. A checkpoint covers the pieces, and spools the rows of the open group, so where a group ends
 //! depends on the rows alone. At the end the pieces are copied into one file; columns that were added or
 //! widened since are encoded again.
 
+mod chunk;
 mod column;
+mod dictionary;
 mod piece;
 mod schema;
 mod shred;
+mod statistics;
 
 use std::fs::File;
 use std::io::Write;
@@ -25,12 +28,15 @@ use self::shred::Group;
 use super::disk::Extent;
 use super::file::publish::{Partial, Plan};
 use super::file::{self, Device};
-use super::sink::{self, Opening, Prepared, Sink};
+use super::sink::{self, Effort, Opening, Prepared, Sink};
 use super::spool::{End, Spool};
 use super::{Error, OutputSettings, Result, columns};
 
 /// The bytes of JSON in a row group. Tests make many groups from few rows.
 const GROUP_BYTES: usize = if cfg!(test) { 4 << 10 } else { 32 << 20 };
+/// Columns are mostly found in the first rows. While a group is young, parsing it again at once costs less than
+/// parsing it twice when it is full.
+const YOUNG_BYTES: usize = GROUP_BYTES / 4;
 const PIECE: &str = "parquet";
 
 struct Parquet {
@@ -44,6 +50,8 @@ struct Parquet {
     rows: Vec<u8>,
     /// The same in columns. `None` once a row did not fit.
     group: Option<Group>,
+    /// How long `rows` were when they were last parsed again.
+    parsed_again: usize,
     compressing: Option<JoinHandle<Result<()>>>,
     /// The spooled rows before this segment have been removed.
     cleared: u64,
@@ -67,7 +75,7 @@ pub(super) fn open(opening: Opening) -> Result<Box<dyn Sink>> {
     let Mark { mut fields, end, plan } = opening.resumed()?.unwrap_or_default();
     settings.columns.iter().for_each(|name| fields.add(name, &settings));
     let spool = Spool::open(opening.work, end)?;
-    let (mut rows, group) = (Vec::new(), None);
+    let (mut rows, group) = (Vec::with_capacity(GROUP_BYTES + GROUP_BYTES / 8), None);
     match partial.as_ref().zip(plan.as_ref()) {
         Some((partial, plan)) => partial.check(plan)?,
         None => (0..end.segment).try_for_each(|segment| spool.require(segment, PIECE).map(drop))?,
@@ -83,6 +91,7 @@ pub(super) fn open(opening: Opening) -> Result<Box<dyn Sink>> {
         fields,
         rows,
         group,
+        parsed_again: 0,
         compressing: None,
         cleared: 0,
     }))
@@ -90,35 +99,47 @@ pub(super) fn open(opening: Opening) -> Result<Box<dyn Sink>> {
 
 impl Parquet {
     fn end_group(&mut self) -> Result<()> {
-        let group = self.group.take().map_or_else(|| self.widen(), Ok)?;
+        let group = match self.group.take() {
+            Some(group) => group,
+            None => {
+                self.widen()?;
+                self.ensure_column();
+                self.parse()?
+            }
+        };
         self.join()?;
         let (fields, file) = (self.fields.clone(), self.spool.create(PIECE)?);
         let compress = move || piece::write(group, &fields, file);
         self.compressing = Some(thread::Builder::new().name("parquet".into()).spawn(compress)?);
         self.spool.rotate();
         self.rows.clear();
+        self.parsed_again = 0;
         Ok(())
     }
 
-    /// Widens the columns to fit the open group's rows, and parses them again.
-    fn widen(&mut self) -> Result<Group> {
-        let lines = || {
-            memchr::memchr_iter(b'\n', &self.rows)
-                .scan(0, |start, end| Some(&self.rows[std::mem::replace(start, end + 1)..end]))
-        };
-        self.fields.widen(lines(), &self.settings)?;
+    /// Widens the columns to fit the open group's rows.
+    fn widen(&mut self) -> Result<()> {
+        self.fields.widen(lines(&self.rows), &self.settings)
+    }
+
+    /// A file must have a column.
+    fn ensure_column(&mut self) {
         if self.fields.nodes.is_empty() {
             columns::placeholders(&self.settings)
                 .iter()
                 .for_each(|name| self.fields.add(name, &self.settings));
         }
+    }
+
+    /// Parses the open group's rows, which fit the columns.
+    fn parse(&mut self) -> Result<Group> {
         let mut group = Group::new(&mut self.fields)?;
-        if lines().all(|row| group.push(&mut self.fields, row).is_some()) {
+        if group.push(&mut self.fields, &self.rows).is_some() {
             return Ok(group);
         }
         // Some object repeats a name.
         let (mut group, mut unique) = (Group::new(&mut self.fields)?, Vec::new());
-        for row in lines() {
+        for row in lines(&self.rows) {
             unique.clear();
             shred::write_unique(&mut unique, row, MAX_DEPTH + 1);
             group.push(&mut self.fields, &unique).ok_or_else(|| {
@@ -134,9 +155,7 @@ impl Parquet {
     }
 
     fn assemble(&mut self, out: impl Write + Send) -> Result<()> {
-        if self.fields.nodes.is_empty() {
-            self.widen()?;
-        }
+        self.ensure_column();
         let mut file = piece::writer(out, self.fields.lay_out()?.1)?;
         for segment in 0..self.spool.end().segment {
             piece::append(File::open(self.spool.require(segment, PIECE)?)?, &self.fields, &mut file)?;
@@ -147,15 +166,26 @@ impl Parquet {
 
 impl Sink for Parquet {
     fn write(&mut self, block: &Block) -> Result<()> {
-        for row in block {
-            if self.rows.is_empty() {
-                self.group = Some(Group::new(&mut self.fields)?).filter(|group| !group.columns.is_empty());
+        let mut rest = &block.bytes()[..];
+        while !rest.is_empty() {
+            if self.rows.is_empty() && !self.fields.nodes.is_empty() {
+                self.group = Some(Group::new(&mut self.fields)?);
             }
-            self.rows.extend_from_slice(row);
-            self.rows.push(b'\n');
-            self.group.take_if(|group| group.push(&mut self.fields, row).is_none());
+            let last = GROUP_BYTES.saturating_sub(self.rows.len() + 1);
+            let end = rest.get(last..).and_then(|tail| memchr::memchr(b'\n', tail));
+            let (rows, after) = rest.split_at(end.map_or(rest.len(), |end| last + end + 1));
+            rest = after;
+            self.rows.extend_from_slice(rows);
+            self.group.take_if(|group| group.push(&mut self.fields, rows).is_none());
             if self.rows.len() >= GROUP_BYTES {
                 self.end_group()?;
+            } else if self.group.is_none() && (4 * self.parsed_again..YOUNG_BYTES).contains(&self.rows.len())
+            {
+                self.parsed_again = self.rows.len();
+                self.widen()?;
+                if !self.fields.nodes.is_empty() {
+                    self.group = Some(self.parse()?);
+                }
             }
         }
         Ok(())
@@ -205,6 +235,14 @@ impl Sink for Parquet {
         self.join()?;
         self.partial.iter().try_for_each(|partial| partial.close(complete))
     }
+
+    fn effort(&self) -> Effort {
+        Effort::Works
+    }
+}
+
+fn lines(rows: &[u8]) -> impl Iterator<Item = &[u8]> {
+    memchr::memchr_iter(b'\n', rows).scan(0, |start, end| Some(&rows[std::mem::replace(start, end + 1)..end]))
 }
 
 impl From<ParquetError> for Error {

@@ -14,14 +14,12 @@ use parquet::file::metadata::{KeyValue, ParquetMetaDataReader};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{SchemaDescriptor, TypePtr};
-use zstd::bulk::Compressor;
 
-use super::column::{self, Column};
+use super::chunk::{self, Chunk};
 use super::schema::{Fields, Leaf, Node, Shape};
 use super::shred::Group;
 use crate::store::{Error, Result};
 
-const ZSTD_LEVEL: i32 = 1;
 /// Under this key a piece holds the [`Fields`] that it was written with.
 const FIELDS: &str = "flumen.fields";
 
@@ -33,16 +31,14 @@ pub(super) fn writer<W: Write + Send>(out: W, schema: TypePtr) -> Result<Seriali
 }
 
 /// Writes `group` as a piece.
-pub(super) fn write(mut group: Group, fields: &Fields, file: File) -> Result<()> {
-    group.end_page();
-    let mut piece = writer(file, group.schema)?;
+pub(super) fn write(group: Group, fields: &Fields, file: File) -> Result<()> {
+    let (mut piece, rows) = (writer(file, Arc::clone(&group.schema))?, group.rows);
     let note = serde_json::to_string(fields).map_err(Error::new)?;
     piece.append_key_value_metadata(KeyValue::new(FIELDS.into(), note));
     let descriptors = piece.schema_descr().columns().to_vec();
-    let mut zstd = Compressor::new(ZSTD_LEVEL)?;
     let mut chunks = piece.next_row_group()?;
-    for (column, descriptor) in group.columns.into_iter().zip(descriptors) {
-        let (bytes, described) = column.encode(descriptor, group.rows, &mut zstd)?;
+    for (column, descriptor) in group.finish()?.into_iter().zip(descriptors) {
+        let (bytes, described) = column.close(descriptor, rows)?;
         chunks.append_column(&bytes, described)?;
     }
     chunks.close()?;
@@ -66,24 +62,22 @@ pub(super) fn append(
     let mut kept = group.columns().iter().enumerate().filter(|&(leaf, _)| !is_changed(old, leaf));
     let mut fresh =
         if changed.is_empty() { Vec::new() } else { regroup(&piece, fields, &changed)? }.into_iter();
-    let mut zstd = Compressor::new(ZSTD_LEVEL)?;
     let mut chunks = out.next_row_group()?;
     for (leaf, descriptor) in new.columns().iter().enumerate() {
         if is_changed(&new, leaf) {
             let column = fresh.next().ok_or_else(unreadable)?;
-            let (bytes, described) =
-                column.encode(Arc::clone(descriptor), group.num_rows() as usize, &mut zstd)?;
+            let (bytes, described) = column.close(Arc::clone(descriptor), group.num_rows() as u64)?;
             chunks.append_column(&bytes, described)?;
         } else {
             let (_, chunk) = kept.next().ok_or_else(unreadable)?;
-            chunks.append_column(&piece, column::described(chunk.clone(), group.num_rows() as u64))?;
+            chunks.append_column(&piece, chunk::described(chunk.clone(), group.num_rows() as u64))?;
         }
     }
     Ok(chunks.close().map(drop)?)
 }
 
 /// Reads the top-level columns at `places` back as JSON, into the leaves that `fields` now has for them.
-fn regroup(piece: &File, fields: &Fields, places: &[usize]) -> Result<Vec<Column>> {
+fn regroup(piece: &File, fields: &Fields, places: &[usize]) -> Result<Vec<Chunk>> {
     let reader = ParquetRecordBatchReaderBuilder::try_new(piece.try_clone()?)?;
     let notes = reader.metadata().file_metadata().key_value_metadata();
     let note = notes.and_then(|notes| notes.iter().find(|note| note.key == FIELDS)?.value.as_ref());
@@ -100,8 +94,7 @@ fn regroup(piece: &File, fields: &Fields, places: &[usize]) -> Result<Vec<Column
             group.push(&mut new, &row).ok_or_else(unreadable)?;
         }
     }
-    group.end_page();
-    Ok(group.columns)
+    group.finish()
 }
 
 fn unreadable() -> Error {

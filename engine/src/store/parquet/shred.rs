@@ -1,8 +1,10 @@
 //! Parsing rows straight into column buffers, in one pass over their bytes.
 
 use flumen_codecs::json::span::{self, Kind, skip_space, skip_string, skip_value};
+use flumen_codecs::short;
 use parquet::schema::types::TypePtr;
 
+use super::chunk::{Chunk, Encoder};
 use super::column::Column;
 use super::schema::{Fields, Leaf, Node, Shape};
 use crate::store::Result;
@@ -21,8 +23,9 @@ const MAX_NULLS: usize = 8 * PAGE_NULLS;
 /// The columns of one row group.
 pub(super) struct Group {
     pub(super) schema: TypePtr,
-    pub(super) columns: Vec<Column>,
-    pub(super) rows: usize,
+    pub(super) rows: u64,
+    columns: Vec<Column>,
+    encoder: Encoder,
     page: Page,
     stamp: u64,
 }
@@ -49,29 +52,45 @@ impl Group {
     /// An empty group. `fields` must stay as they are while it is filled.
     pub(super) fn new(fields: &mut Fields) -> Result<Self> {
         let (leaves, schema) = fields.lay_out()?;
+        let encoder = Encoder::start(leaves.iter().map(|placed| placed.leaf))?;
         let columns = leaves.into_iter().map(Column::new).collect();
-        Ok(Self { schema, columns, rows: 0, page: Page::default(), stamp: 0 })
+        Ok(Self { schema, rows: 0, columns, encoder, page: Page::default(), stamp: 0 })
     }
 
-    /// Adds a row. `None` if it does not fit or repeats a name, after which the group is of no use.
-    pub(super) fn push(&mut self, fields: &mut Fields, row: &[u8]) -> Option<()> {
-        if row.starts_with(b"{") {
-            self.object(fields, row, 0, Levels::default())?;
-        } else {
-            self.object(fields, &[b"{", VALUE_KEY, b":", row, b"}"].concat(), 0, Levels::default())?;
-        }
-        self.rows += 1;
-        self.page.rows += 1;
-        self.page.bytes += row.len();
-        if self.page.rows >= PAGE_ROWS || self.page.bytes >= PAGE_BYTES || self.page.nulls >= PAGE_NULLS {
-            self.end_page();
+    /// Adds the rows of NDJSON. `None` if one does not fit or repeats a name, after which the group is of no use.
+    pub(super) fn push(&mut self, fields: &mut Fields, mut rows: &[u8]) -> Option<()> {
+        while !rows.is_empty() {
+            rows = rows.get(self.row(fields, rows)? + 1..).unwrap_or_default();
         }
         Some(())
     }
 
-    pub(super) fn end_page(&mut self) {
+    pub(super) fn finish(mut self) -> Result<Vec<Chunk>> {
+        self.end_page();
+        self.encoder.finish()
+    }
+
+    /// Adds the first of `rows`, and returns its length.
+    fn row(&mut self, fields: &mut Fields, rows: &[u8]) -> Option<usize> {
+        let len = if rows.starts_with(b"{") {
+            self.object(fields, rows, 0, Levels::default())?
+        } else {
+            let row = &rows[..skip_value(rows, 0)];
+            self.object(fields, &[b"{", VALUE_KEY, b":", row, b"}"].concat(), 0, Levels::default())?;
+            row.len()
+        };
+        self.rows += 1;
+        self.page.rows += 1;
+        self.page.bytes += len;
+        if self.page.rows >= PAGE_ROWS || self.page.bytes >= PAGE_BYTES || self.page.nulls >= PAGE_NULLS {
+            self.end_page();
+        }
+        Some(len)
+    }
+
+    fn end_page(&mut self) {
         if std::mem::take(&mut self.page).rows > 0 {
-            self.columns.iter_mut().for_each(Column::end_page);
+            self.encoder.push(self.columns.iter_mut().map(Column::end_page).collect());
         }
     }
 
@@ -102,7 +121,9 @@ impl Group {
         let (stamp, mut place, mut found) = (self.stamp, 0, 0);
         let mut at = skip_space(row, open + 1);
         while *row.get(at)? == b'"' {
-            match fields.columns.key(place).filter(|key| row[at..].starts_with(key)) {
+            let is_next =
+                |key: &&[u8]| row[at..].get(..key.len()).is_some_and(|next| short::equal(next, key));
+            match fields.columns.key(place).filter(is_next) {
                 Some(key) => at += key.len(),
                 None => {
                     let end = skip_string(row, at);
@@ -111,8 +132,8 @@ impl Group {
             }
             let node = fields.nodes.get_mut(place).filter(|node| node.stamp != stamp)?;
             node.stamp = stamp;
-            at = self.value(node, row, skip_space(row, skip_space(row, at) + 1), levels)?;
-            at = skip_comma(row, at);
+            at = self.value(node, row, skip_past(row, at, b':'), levels)?;
+            at = skip_past(row, at, b',');
             (place, found) = (place + 1, found + 1);
         }
         if found < fields.nodes.len() {
@@ -132,7 +153,7 @@ impl Group {
         }
         let mut inner = Levels { definition: levels.definition + 1, lists: levels.lists + 1, ..levels };
         while *row.get(at)? != b']' {
-            at = skip_comma(row, self.value(item, row, at, inner).filter(|&end| end > at)?);
+            at = skip_past(row, self.value(item, row, at, inner).filter(|&end| end > at)?, b',');
             inner.repetition = inner.lists;
         }
         Some(at + 1)
@@ -147,10 +168,14 @@ impl Group {
     }
 }
 
-#[inline]
-fn skip_comma(row: &[u8], end: usize) -> usize {
-    let at = skip_space(row, end);
-    if row.get(at) == Some(&b',') { skip_space(row, at + 1) } else { at }
+/// Skips whitespace, and `separator` if that is in it.
+#[inline(always)]
+fn skip_past(row: &[u8], at: usize, separator: u8) -> usize {
+    if matches!(row.get(at..at + 2), Some(&[first, b'!'..=u8::MAX]) if first == separator) {
+        return at + 1;
+    }
+    let at = skip_space(row, at);
+    if row.get(at) == Some(&separator) { skip_space(row, at + 1) } else { at }
 }
 
 /// Writes the value that `text` starts with, and returns its length. `None` if the column would have to widen.
@@ -158,10 +183,10 @@ fn skip_comma(row: &[u8], end: usize) -> usize {
 fn scalar(column: &mut Column, seen: Option<&mut Seen>, text: &[u8]) -> Option<usize> {
     let leaf = column.leaf();
     match (leaf, seen) {
-        (Leaf::Text, Some(seen)) if seen.text && text.starts_with(b"\"") => {
-            let string = &text[..skip_string(text, 0)];
-            column.push_bytes(&columns::text(string))?;
-            Some(string.len())
+        (Leaf::Text, Some(seen)) if seen.text && text.starts_with(b"\"") => column.push_string(text),
+        (Leaf::Boolean, _) if let [first @ (b't' | b'f'), ..] = text => {
+            column.push_fixed([u8::from(*first == b't')]);
+            Some(if *first == b't' { "true".len() } else { "false".len() })
         }
         (Leaf::Integer | Leaf::Double, Some(seen)) if let Some(short) = Short::read(text) => {
             let spelt = &text[..short.len];
