@@ -19,6 +19,8 @@ use super::statistics;
 use crate::store::Result;
 
 const ZSTD_LEVEL: i32 = 1;
+/// The memory of a row group's dictionaries. Beyond it the largest are given up.
+const DICTIONARY_BYTES: usize = if cfg!(test) { 2 << 10 } else { 24 << 20 };
 
 /// The thread that makes the chunks of one row group.
 pub(super) struct Encoder {
@@ -34,6 +36,7 @@ impl Encoder {
             let mut zstd = Zstd { compressor: Compressor::new(ZSTD_LEVEL)?, plain: Vec::new() };
             for pages in received {
                 chunks.iter_mut().zip(pages).try_for_each(|(chunk, page)| chunk.push(page, &mut zstd))?;
+                limit_dictionaries(&mut chunks, &mut zstd)?;
             }
             chunks.iter_mut().try_for_each(|chunk| chunk.end(&mut zstd))?;
             Ok(chunks)
@@ -50,6 +53,16 @@ impl Encoder {
         drop(self.pages);
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
+}
+
+fn limit_dictionaries(chunks: &mut [Chunk], zstd: &mut Zstd) -> Result<()> {
+    let bytes = |chunk: &Chunk| chunk.dictionary.as_ref().map_or(0, Dictionary::bytes);
+    while chunks.iter().map(bytes).sum::<usize>() > DICTIONARY_BYTES
+        && let Some(largest) = chunks.iter_mut().max_by_key(|chunk| bytes(chunk))
+    {
+        largest.give_up_dictionary(zstd)?;
+    }
+    Ok(())
 }
 
 struct Zstd {

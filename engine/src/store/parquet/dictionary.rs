@@ -1,4 +1,4 @@
-//! The distinct values of a column chunk, for as long as they repeat enough.
+//! The distinct values of a column chunk.
 
 use std::hash::{BuildHasher, Hasher};
 
@@ -8,7 +8,6 @@ use hashbrown::HashTable;
 
 const MAX_VALUES: usize = 1 << 16;
 const MAX_BYTES: usize = 8 << 20;
-const SHORT_VALUE: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Dictionary {
@@ -40,12 +39,17 @@ impl Dictionary {
         &self.values[start as usize..end as usize]
     }
 
+    /// About how much memory it takes, with the places that it has given.
+    pub(super) fn bytes(&self) -> usize {
+        self.values.len() + 32 * self.len() + 2 * self.asked
+    }
+
     /// Whether each value came twice on average.
     pub(super) fn pays(&self) -> bool {
         (1..=self.asked / 2).contains(&self.len())
     }
 
-    /// The place of `value`, which is added if it is new. `None` once there is no hope that it [pays](Self::pays).
+    /// The place of `value`, which is added if it is new. `None` if there is no room for it.
     #[inline(always)]
     pub(super) fn place(&mut self, value: &[u8]) -> Option<u16> {
         self.asked += 1;
@@ -64,13 +68,7 @@ impl Dictionary {
 
     fn add(&mut self, hash: u32, value: &[u8]) -> Option<u16> {
         let (len, start, end) = (self.len(), self.values.len(), self.values.len() + value.len());
-        // Looking a short value up costs about as much as compressing it, so those must repeat from the start.
-        let most = if start < len * SHORT_VALUE { 1024 + self.asked / 2 } else { MAX_VALUES };
-        (len < most.min(MAX_VALUES) && end < MAX_BYTES).then_some(())?;
-        if end > MAX_BYTES / 8 {
-            // Growing further by steps would copy it into fresh memory each time.
-            self.values.reserve_exact(MAX_BYTES - start);
-        }
+        (len < MAX_VALUES && end < MAX_BYTES).then_some(())?;
         self.values.extend_from_slice(value);
         self.spans.push([start as u32, end as u32]);
         let entry = Entry { hash, start: start as u32, place: len as u16 };

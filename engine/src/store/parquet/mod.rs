@@ -33,10 +33,10 @@ use super::spool::{End, Spool};
 use super::{Error, OutputSettings, Result, columns};
 
 /// The bytes of JSON in a row group. Tests make many groups from few rows.
-const GROUP_BYTES: usize = if cfg!(test) { 4 << 10 } else { 32 << 20 };
+const GROUP_BYTES: usize = if cfg!(test) { 4 << 10 } else { 64 << 20 };
 /// Columns are mostly found in the first rows. While a group is young, parsing it again at once costs less than
 /// parsing it twice when it is full.
-const YOUNG_BYTES: usize = GROUP_BYTES / 4;
+const YOUNG_BYTES: usize = GROUP_BYTES / 8;
 const PIECE: &str = "parquet";
 
 struct Parquet {

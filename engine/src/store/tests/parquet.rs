@@ -9,14 +9,13 @@ use super::*;
 use crate::store::ColumnType;
 use crate::store::input::{InputSettings, Item, Reader};
 
-/// Writes several row groups of `early`, then `late`. Returns the first and the last row of the file.
-async fn widened(early: &str, late: &str, types: &[(&str, ColumnType)]) -> [String; 2] {
+/// Writes `rows` to a file, and reads that.
+async fn read_back(rows: &[&str], types: &[(&str, ColumnType)]) -> Vec<String> {
     let dir = tempfile::tempdir().unwrap();
     let types = types.iter().map(|&(name, given)| (name.to_owned(), given)).collect();
     let output = OutputSettings { types, ..file(dir.path(), "a.parquet", WriteMode::Replace) };
     let mut store = Store::open(None, vec![output], false).unwrap();
-    store.write(0, block(&[early; 3000]));
-    store.write(0, block(&[late]));
+    store.write(0, block(rows));
     store.finish(Vec::new(), None).await.unwrap();
 
     let mut reader =
@@ -26,6 +25,12 @@ async fn widened(early: &str, late: &str, types: &[(&str, ColumnType)]) -> [Stri
         let Ok(Item::Rows(block)) = item else { panic!("{item:?}") };
         rows.extend(block.iter().map(|row| String::from_utf8(row.to_vec()).unwrap()));
     }
+    rows
+}
+
+/// Writes several row groups of `early`, then `late`. Returns the first and the last row of the file.
+async fn widened(early: &str, late: &str, types: &[(&str, ColumnType)]) -> [String; 2] {
+    let mut rows = read_back(&[&[early; 3000][..], &[late]].concat(), types).await;
     assert_eq!(rows.len(), 3001);
     [rows.swap_remove(0), rows.swap_remove(0)]
 }
@@ -59,4 +64,17 @@ async fn early_values_survive_every_widening() {
 async fn a_late_column_is_null_before_it_appears() {
     let found = widened(r#"{"a":1}"#, r#"{"day":"2026-01-02"}"#, &[("day", ColumnType::Date)]).await;
     assert_eq!(found, [r#"{"a":1,"day":null}"#, r#"{"a":null,"day":"2026-01-02"}"#]);
+}
+
+#[tokio::test]
+async fn values_survive_whether_their_dictionary_is_kept_or_given_up() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let row = |id| {
+        let (few, unique) = (random.u8(..3), random.u128(..));
+        let list = vec![id % 7; random.usize(..4)];
+        format!(r#"{{"id":{id},"few":"\n{few}","unique":"{unique}","list":{list:?}}}"#).replace(' ', "")
+    };
+    let rows: Vec<_> = (0..1000).map(row).collect();
+    let lines: Vec<_> = rows.iter().map(String::as_str).collect();
+    assert_eq!(read_back(&lines, &[]).await, rows);
 }
