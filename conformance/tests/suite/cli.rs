@@ -293,3 +293,33 @@ fn help_schema_and_completions() {
     assert!(text(&["completions", "bash"]).contains("--replay"));
     sandbox.flumen(["run"]).run().assert_code(2);
 }
+
+#[test]
+fn secrets_in_a_text_body_are_masked() {
+    let server = Server::start(|request| Reply::json(json!({"echo": request.text()})).status(400));
+    for body in [
+        r#"{"password": "hunter2"}"#,
+        r#"{"n": {{ row.start }}, "password": "{{ var.word }}"}"#,
+        "<login><Password>hunter2</Password></login>",
+    ] {
+        let sandbox = Sandbox::new();
+        let request = step(&server, "/", &format!("body = '{body}'"));
+        sandbox.write("job.toml", format!("[vars]\nword = 'hunter2'\n{IDS}{request}"));
+        sandbox.flumen(["curl", "job.toml"]).run().assert_success().assert_hides("hunter2");
+        sandbox.flumen(["run", "job.toml", "-vv"]).run().assert_code(1).assert_hides("hunter2");
+    }
+    assert!(server.requests().iter().all(|request| request.text().contains("hunter2")));
+}
+
+#[test]
+fn a_whole_row_is_a_form() {
+    let server = Server::start(|_| Reply::empty(204));
+    let run = |form: &str| {
+        Sandbox::new()
+            .job(IDS.to_owned() + &step(&server, "/", &format!("mode = 'send'\nform = '{form}'")))
+            .run()
+    };
+    run("{{ row }}").assert_success();
+    assert_eq!(server.requests()[0].text(), "start=0&end=1");
+    run("a={{ row.start }}").assert_code(2).assert_says("must be a table");
+}

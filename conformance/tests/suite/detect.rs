@@ -87,6 +87,15 @@ fn cursors() {
     }
 }
 
+#[test]
+fn a_cursor_leaves_a_time_in_its_place() {
+    reads_all("/x?after=2026-01-01", |request| {
+        assert_eq!(request.query("after").unwrap(), "2026-01-01");
+        let start = request.number("cursor").unwrap_or(0);
+        Reply::json(json!({"data": page(start), "next_cursor": after(start)}))
+    });
+}
+
 fn stripe(request: &Request) -> Reply {
     let start = request.number("starting_after").map_or(0, |last| last + 1);
     Reply::json(
@@ -121,6 +130,20 @@ fn offsets_and_page_numbers() {
         Reply::json(
             json!({"content": page(number * 3), "number": number, "totalPages": 3, "totalElements": 7}),
         )
+    });
+    reads_all("/x", |request| {
+        let number = request.number("page").unwrap_or(1);
+        Reply::json(
+            json!({"result": page(number * 3 - 3), "result_info": {"page": number, "total_count": 7}}),
+        )
+    });
+    reads_all("/x", |request| {
+        let number = request.number("page").unwrap_or(1);
+        let context = json!({"page": number, "has_more_page": number < 3});
+        Reply::json(json!({"invoices": page(number * 3 - 3), "page_context": context}))
+    });
+    reads_all("/x?page=1", |request| {
+        Reply::json(json!({"data": page(request.number("page").unwrap() * 3 - 3), "total": 2}))
     });
     reads_all("/x?page=1", |request| {
         let start = request.number("page").unwrap() * 3 - 3;
@@ -164,7 +187,10 @@ fn graphql_is_sent_only_with_leave() {
 
 #[test]
 fn a_listing_that_cannot_be_followed_never_succeeds() {
-    let replies: [fn() -> Reply; 5] = [
+    let replies: [fn() -> Reply; 8] = [
+        || Reply::json(json!({"data": page(0), "totalRecordCount": 7})),
+        || Reply::json(json!(page(0))).header("x-total-pages", 3),
+        || Reply::json(json!(page(0))).header("content-range", "0-2/7"),
         || Reply::json(json!({"data": page(0), "total": 7})),
         || Reply::json(json!({"entries": page(0), "cursor": "abc", "has_more": true})),
         || Reply::json(json!({"hits": {"total": {"value": 7}, "hits": page(0)}})),
@@ -237,6 +263,48 @@ fn records_are_not_guessed() {
     let chosen =
         sandbox.flumen(["get", &server.url("/x?n=1"), "--records", "$.users", "--field", "n=$.id", "-q"]);
     assert_eq!(chosen.run().assert_rows((0..3).map(|n| json!({"n": n}))).stderr, "");
+}
+
+#[test]
+fn a_doubtful_document_fails() {
+    let cases = [
+        (json!({"items": [], "orders": page(0)}), "$.items, $.orders"),
+        (json!({"values": ["a"], "orders": page(0)}), "$.values, $.orders"),
+        (json!({"id": "request", "data": page(0), "has_more": true}), "more records"),
+        (json!({"success": false, "error": {"info": "bad key"}}), "bad key"),
+        (json!({"status": "error", "data": [], "message": "over quota"}), "over quota"),
+        (json!({"data": [], "errors": ["over quota"], "meta": {}}), "over quota"),
+    ];
+    for (body, text) in cases {
+        let server = Server::start(move |_| Reply::json(&body));
+        Sandbox::new().flumen(["get", &server.url("/x")]).run().assert_code(1).assert_says(text);
+    }
+}
+
+#[test]
+fn xml_records() {
+    let get = |body: &'static str| {
+        let server = Server::start(move |_| Reply::new("application/xml", body));
+        Sandbox::new().flumen(["get", &server.url("/x"), "--field", "t=./t"]).run()
+    };
+    for body in [
+        "<feed xmlns='a'><t>0</t><entry><t>1</t></entry><entry><t>2</t></entry></feed>",
+        "<rss><channel><t>0</t><item><t>1</t></item><item><t>2</t></item></channel></rss>",
+        "<users total='2'><user><t>1</t></user><user><t>2</t></user></users>",
+    ] {
+        get(body).assert_rows([r#"{"t":"1"}"#, r#"{"t":"2"}"#]);
+    }
+    get("<order><t>1</t><line/><line/></order>").assert_success().assert_says("a single record");
+    get("<feed><totalResults>7</totalResults><entry/></feed>").assert_code(1).assert_says("more records");
+    get("<users total='7'><user/><user/></users>").assert_code(1).assert_says("more records");
+}
+
+#[test]
+fn init_tells_when_masking_has_changed_its_job() {
+    let server = Server::start(|_| Reply::json(json!({"things": page(0)})));
+    let init = |target| Sandbox::new().flumen(["init", &server.url(target)]).run();
+    init("/x?key=things").assert_says("equals a secret");
+    init("/x?key=other").assert_success().assert_hides("equals a secret");
 }
 
 #[test]

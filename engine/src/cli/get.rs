@@ -69,6 +69,9 @@ pub(super) fn get(arguments: Arguments) -> Result<Exit, Exit> {
 
     let given = arguments.records.as_deref().and_then(|path| Path::parse(path).ok());
     let mut found = Detection::of(&sample, given.as_ref());
+    if arguments.records.is_some() && given.is_none() {
+        found.records.clone_from(&arguments.records);
+    }
     if arguments.one_page {
         (found.paging, found.doubt) = Default::default();
     }
@@ -129,8 +132,8 @@ impl Inspector for Sequel {
 
     fn only_page(&self, answer: &Answer, document: Option<&[u8]>, records: u64) -> Result<(), String> {
         let Some((request, path)) = &self.unpaged else { return Ok(()) };
-        let (url, headers, path) = (&answer.url, &answer.headers, path.clone());
-        let more = Listing { request, url, headers, document, path, records: Some(records) }.paging().more;
+        let (headers, path) = (&answer.headers, path.clone());
+        let more = Listing { request, headers, document, path, records: Some(records) }.paging().more;
         more.or_else(|| self.more.clone()).map_or(Ok(()), |sign| {
             Err(format!(
                 "there seem to be more records (`{sign}`), and detection could not follow them; `flumen init` \

@@ -18,7 +18,7 @@ use crate::exchange::plan::Format;
 use crate::job::{Job, Overrides};
 use crate::net::Url;
 use crate::run::{Hooks, Options, execute};
-use crate::secret;
+use crate::secret::{self, MASK};
 
 #[derive(Debug, Args)]
 pub(super) struct Arguments {
@@ -48,7 +48,7 @@ pub(super) fn init(arguments: Arguments) -> Result<Exit, Exit> {
     let mut probing = request.draft("init")?;
     probing.step.add("method", Value::literal(method.as_str()));
     if let Some(data) = &data {
-        import::secrets_in(data).for_each(secret::register);
+        secret::register_found(data);
         probing.step.add("body", Value::literal(data));
         if !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type")) {
             let is_json = json::validate(data.as_bytes(), &Limits::default()).is_ok();
@@ -79,7 +79,13 @@ pub(super) fn init(arguments: Arguments) -> Result<Exit, Exit> {
     notes.iter().for_each(warn);
     draft.connection.add_table("tls", request.tls());
     complete(&mut draft, &found, &sample);
-    print(safe(draft))
+    let (written, job) = (draft.to_string(), safe(draft));
+    if job.matches(MASK).count() > written.matches(MASK).count() {
+        warn(format_args!(
+            "some text in the job equals a secret, and is shown as {MASK}; mend it before a run"
+        ));
+    }
+    print(job)
 }
 
 fn read(data: String) -> Result<String, Exit> {

@@ -49,7 +49,7 @@ impl RequestArguments {
                     index + 1
                 ))
             })?;
-            if secret::is_secret_name(name) {
+            if secret::is_secret(name, value) {
                 // A server may echo a token without the scheme before it.
                 secret::register(value.split_once(' ').map_or(value, |(_, token)| token));
             }

@@ -241,7 +241,8 @@ fn suggest(sample: &Sample, plan: &StepPlan) {
         found = Detection::of(sample, None);
     }
     let mut draft = Draft::default();
-    if let Some(records) = found.records.as_ref().filter(|_| given.is_none() || is_wrong) {
+    let is_unset = given.is_none() && plan.response.records.is_none();
+    if let Some(records) = found.records.as_ref().filter(|_| is_unset || is_wrong) {
         draft.step.add("records", Value::literal(records));
     }
     if plan.mode == Mode::Fetch && matches!(plan.paging, Paging::Unset) {

@@ -292,6 +292,12 @@ impl Template {
         pieces.collect()
     }
 
+    /// As much of its text as `scope` knows, with `filler` for each other placeholder.
+    pub(crate) fn sketch(&self, scope: &Scope, escape: Escape, filler: &str) -> String {
+        let known = |part| Self::of(part).string(scope, escape).unwrap_or_else(|_| filler.into());
+        self.parts.chunks(1).map(known).collect()
+    }
+
     /// Whether it is one placeholder and nothing else.
     pub(crate) fn is_lone(&self) -> bool {
         self.lone().is_some()

@@ -2,8 +2,8 @@
 //! in quoted lines all read this table.
 
 use Kind::{
-    Any, Bool, Choice, Condition, Count, Duration, Either, False, List, Map, Rate, Reference, Secret, Size,
-    Text,
+    Any, Bool, Choice, Condition, Count, Duration, Either, False, List, Map, OrPlaceholder, Rate, Reference,
+    Secret, Size, Text,
 };
 
 /// A TOML table with fixed keys.
@@ -45,6 +45,8 @@ pub(super) enum Kind {
     List(&'static Kind),
     /// A table whose keys the user chooses, and an example of it.
     Map(&'static Kind, &'static str),
+    /// A table of this kind, or a placeholder that stands for all of it.
+    OrPlaceholder(&'static Kind),
     Table(&'static Table),
     /// An array of tables.
     Tables(&'static Table),
@@ -256,7 +258,7 @@ static STEP: Table = Table { place: "[[step]]", example: "[[step]]", keys: &[
     key("headers", HEADERS, "Request headers."),
     key("auth", Bool, "Whether to send the connection's credentials.").or("true"),
     key("json", Any, "A JSON body."),
-    key("form", Map(&List(&Text), r#"form = { q = "{{ row.name }}" }"#), "A URL-encoded form body."),
+    key("form", OrPlaceholder(&Map(&List(&Text), r#"form = { q = "{{ row.name }}" }"#)), "A URL-encoded form body: a table, or a placeholder for an object."),
     key("body", Text, "A text body. Placeholders are escaped as `content_type` needs."),
     key("body_base64", Text, "A binary body, as Base64."),
     key("body_file", Text, "A file to send as the body."),

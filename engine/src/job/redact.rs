@@ -10,11 +10,7 @@ use regex::Regex;
 
 use super::keys::{self, Kind, ROOT};
 use super::shape::intended;
-use crate::secret::is_secret_name;
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the patterns in this file are valid")
-}
+use crate::secret::{is_secret_name, pattern};
 
 /// A comment, a string (perhaps unclosed), a piece of punctuation, or a run of anything else.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -173,6 +169,9 @@ fn is_public(path: &[&str]) -> bool {
                 _ => return false,
             },
         };
+        if let Kind::OrPlaceholder(table) = kind {
+            kind = table;
+        }
     }
     match kind {
         Kind::Secret | Kind::Map(..) => false,

@@ -27,6 +27,7 @@ fn describe(kind: &Kind) -> Value {
             json!({ "anyOf": [describe(item), { "type": "array", "items": describe(item) }] })
         }
         Kind::Map(entry, _) => json!({ "type": "object", "additionalProperties": describe(entry) }),
+        Kind::OrPlaceholder(table) => or_template(describe(table)),
         Kind::Table(table) => describe_table(table),
         Kind::Tables(table) => json!({ "type": "array", "items": describe_table(table) }),
         Kind::Either(single, table) => json!({ "anyOf": [describe(single), describe_table(table)] }),

@@ -4,6 +4,7 @@
 use super::keys::{self, Key, Kind, Table};
 use super::node::{Node, Value};
 use super::problem::{Problem, closest, either};
+use crate::expr::Template;
 
 /// What other tools call our keys.
 const SYNONYMS: &[(&str, &[&str])] = &[
@@ -39,6 +40,10 @@ pub(super) fn check(node: &Node, kind: &Kind, problems: &mut Vec<Problem>) {
     let name = &node.name;
     let problem = match (kind, &node.value) {
         (Kind::Any, _) => return,
+        (Kind::OrPlaceholder(_), Value::Text(text)) if Template::parse(text).is_ok_and(|it| it.is_lone()) => {
+            return;
+        }
+        (Kind::OrPlaceholder(table), _) => return check(node, table, problems),
         (Kind::Table(table) | Kind::Either(_, table), Value::Table(_)) => {
             return check_table(node, table, problems);
         }

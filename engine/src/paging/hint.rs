@@ -61,23 +61,12 @@ const CURSOR_NAMES: &[(&str, [&str; 2])] = &[
     ("continue", ["continue", "continue"]),
 ];
 
-/// Objects in which APIs keep their paging.
-const HOLDERS: &[&str] = &[
-    "links",
-    "meta",
-    "metadata",
-    "paging",
-    "pagination",
-    "pageinfo",
-    "info",
-    "responsemetadata",
-    "cursor",
-    "page",
-    "pages",
-];
+/// Objects in which APIs keep their paging, beside those whose names start with `pag`.
+const HOLDERS: &[&str] = &["links", "meta", "metadata", "info", "resultinfo", "responsemetadata", "cursor"];
 
 /// Members that are false on the last page.
-const MORE_NAMES: &[&str] = &["hasmore", "hasnext", "hasnextpage", "more"];
+const MORE_NAMES: &[&str] =
+    &["hasmore", "hasnext", "hasnextpage", "hasmorepage", "hasmorepages", "more", "morerecords"];
 
 /// How deep a GraphQL connection is looked for.
 const RELAY_DEPTH: usize = 6;
@@ -144,7 +133,8 @@ pub fn envelope_members<'a>(body: &'a [u8], keys: &[Key], wanted: fn(&str) -> bo
         for (key, value) in span::members(object) {
             plain.clear();
             plain.extend(letters(key));
-            if depth > 0 && span::kind(value) == Kind::Object && HOLDERS.contains(&&*plain) {
+            let is_holder = || plain.starts_with("pag") || HOLDERS.contains(&&*plain);
+            if depth > 0 && span::kind(value) == Kind::Object && is_holder() {
                 add(value, &member_path(path, &span::text(key)), depth - 1, wanted, out);
             } else if wanted(&plain) {
                 let name = span::text(key).into_owned();

@@ -4,6 +4,7 @@
 //! process-wide registry, and text passes through [`mask`] on its way to the user.
 
 mod escapes;
+mod recognise;
 mod registry;
 mod seal;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
+pub(crate) use self::recognise::{find, is_secret, is_secret_member, pattern, register_found};
 use self::registry::{Kind, Registry, replace};
 
 /// What stands in place of a secret.

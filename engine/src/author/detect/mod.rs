@@ -6,6 +6,7 @@ mod fields;
 mod format;
 mod paging;
 mod records;
+mod xml;
 
 use std::borrow::Cow;
 
@@ -14,7 +15,8 @@ use flumen_codecs::{Block, BlockBuilder, html};
 
 pub use self::format::{has_records, shows_format};
 pub use self::paging::{Listing, Paging};
-use self::records::Records;
+pub(super) use self::paging::{OFFSETS, PAGES};
+pub(super) use self::records::Records;
 use super::draft::{Table, Value};
 use crate::exchange::Sample;
 use crate::exchange::plan::Format;
@@ -56,7 +58,8 @@ impl Detection {
         let is_whole = matches!(json, Some(Cow::Borrowed(_)));
         let mut listing = Listing::of(sample, json.as_deref());
         if let Some(document) = listing.document {
-            let path = match records.map_or_else(|| Records::find(document, &listing), Records::given) {
+            let find = || Records::find(document, sample.url.path(), listing.hinted().is_some());
+            let path = match records.cloned().map_or_else(find, Records::At) {
                 Records::At(path) => Some(path),
                 Records::Several(rivals) => {
                     found.rivals = rivals;
@@ -72,15 +75,16 @@ impl Detection {
             }
             (found.is_list, found.first) = (is_list, first.finish());
             found.records = path.as_ref().map(Path::to_string);
-            found.failure = failure(document).filter(|_| is_whole);
+            found.failure = failure(document, is_list && all.is_empty()).filter(|_| is_whole);
             (listing.path, listing.records) = (path, is_whole.then_some(all.len() as u64));
         } else if let Some(format) = format.filter(|format| format.is_lines()) {
             (found.is_list, found.first) =
                 (true, format::first_lines(sample, format).split_to(SAMPLED_RECORDS));
         }
-        found.paging = if found.is_list { listing.paging() } else { listing.hinted().unwrap_or_default() };
-        if format == Some(Format::Xml) && found.paging.more.is_none() {
-            found.paging.more = paging::sign_in_xml(&sample.body);
+        found.paging = if found.is_list { listing.paging() } else { listing.paging_of_one() };
+        if let Some(page) = (format == Some(Format::Xml)).then(|| xml::Page::of(&sample.body)).flatten() {
+            found.records = page.records.filter(|_| records.is_none());
+            found.paging.more = found.paging.more.or(page.more);
         }
         let is_unpaged = found.paging.paginate.is_none() && found.paging.more.is_none();
         found.doubt = (is_unpaged && found.is_list && listing.is_full())
@@ -96,9 +100,7 @@ impl Detection {
         if let Some(records) = &self.records {
             step.add("records", Value::literal(records));
         }
-        for rival in &self.rivals {
-            step.add("records", Value::literal(rival)).enabled(false).comment("choose one of these");
-        }
+        suggest_records(&self.rivals, step);
         if let Some(paginate) = &self.paging.paginate {
             step.add("paginate", paginate.clone());
         }
@@ -147,18 +149,37 @@ impl Detection {
     }
 }
 
+/// Adds each of `rivals` to a step, as a comment.
+pub(super) fn suggest_records(rivals: &[String], step: &mut Table) {
+    for rival in rivals {
+        step.add("records", Value::literal(rival)).enabled(false).comment("choose one of these");
+    }
+}
+
 /// A rule that fails a step when `condition` holds.
 fn fails_when(condition: &str) -> Value {
     Table::default().with("when", Value::literal(condition)).with("action", "fail").into()
 }
 
-fn failure(document: &[u8]) -> Option<&'static str> {
+/// The condition by which `document` reports an error, or would. With `is_empty`, its list has no records.
+fn failure(document: &[u8], is_empty: bool) -> Option<&'static str> {
     let has = |name| span::member(document, name).is_some();
+    // What has an ID is a record, which may tell of some other failure.
+    let says = |name, value: &str| {
+        span::member(document, name) == Some(value.as_bytes())
+            && ["error", "errors", "message"].into_iter().any(has)
+            && !records::has_identity(document)
+    };
     let is_graphql = span::members(document)
         .all(|(key, _)| ["data", "errors", "extensions"].iter().any(|name| span::is_named(key, name)));
     match span::member(document, "ok") {
         Some(b"true") => Some("$.ok = false"),
         Some(b"false") if has("error") => Some("$.ok = false"),
+        _ if says("success", "false") => Some("$.success = false"),
+        _ if says("status", r#""error""#) => Some("$.status = 'error'"),
+        _ if is_empty && span::member(document, "errors").is_some_and(|errors| errors.starts_with(b"[")) => {
+            Some("$.errors IS NOT EMPTY")
+        }
         _ if is_graphql && (has("errors") || span::member(document, "data")?.starts_with(b"{")) => {
             Some("$.errors IS NOT EMPTY")
         }

@@ -2,13 +2,13 @@
 
 use flumen_codecs::json::Path;
 use flumen_codecs::json::span::{self, Kind};
-use flumen_codecs::{Limits, xml};
 use http::HeaderMap;
+use http::header::CONTENT_RANGE;
 
 use crate::author::draft::{Table, Value};
 use crate::client::Request;
 use crate::exchange::Sample;
-use crate::net::Url;
+use crate::expr::time::Time;
 use crate::paging::{Hint, Member, envelope_members, letters, member_path};
 
 // Names of members and parameters, as their letters in lower case.
@@ -18,8 +18,8 @@ const TOTALS: &[&str] = &[
     "totalrows", "totalhits", "numfound", "odatacount", "numbermatched", "count",
 ];
 const PAGE_COUNTS: &[&str] = &["totalpages", "pagecount", "lastpage", "pages", "nbpages", "numpages"];
-const OFFSETS: &[&str] = &["offset", "skip", "startat", "startindex", "pageoffset"];
-const PAGES: &[&str] = &["page", "currentpage", "pagenumber", "pagenum"];
+pub const OFFSETS: &[&str] = &["offset", "skip", "startat", "startindex", "pageoffset"];
+pub const PAGES: &[&str] = &["page", "currentpage", "pagenumber", "pagenum", "pageno", "pageindex"];
 const SIZES: &[&str] = &[
     "limit",
     "maxresults",
@@ -37,13 +37,10 @@ const CURSORS: &[&str] = &["cursor", "after", "pagetoken", "nexttoken", "startcu
 const TOTAL_HEADERS: &[&str] =
     &["x-total-count", "x-total", "x-wp-total", "total-count", "x-pagination-total-count"];
 
-/// As in Atom and OData, S3, Azure and OAI-PMH.
-const XML_SIGNS: &[&str] = &[
-    "/*/*[@rel='next']/@href",
-    "/*/*/*[@rel='next']/@href",
-    "/*/*[local-name()='IsTruncated'][.='true']",
-    "/*/*[local-name()='NextMarker']/text()",
-    "/*/*/*[local-name()='resumptionToken']/text()",
+/// What else a count of all records is called, after a word such as `total`. Such a count only shows that there are more.
+#[rustfmt::skip]
+const COUNTED: &[&str] = &[
+    "records", "recordcount", "results", "resultcount", "items", "itemcount", "rows", "rowcount", "entries", "hits",
 ];
 
 /// One page of records, with the request for it.
@@ -51,8 +48,6 @@ const XML_SIGNS: &[&str] = &[
 pub struct Listing<'a> {
     /// The request.
     pub request: &'a Request,
-    /// The URL that answered.
-    pub url: &'a Url,
     /// The response's headers.
     pub headers: &'a HeaderMap,
     /// Its JSON document.
@@ -84,8 +79,8 @@ struct Number {
 
 impl<'a> Listing<'a> {
     pub(super) fn of(sample: &'a Sample, document: Option<&'a [u8]>) -> Self {
-        let Sample { request, url, headers, .. } = sample;
-        Self { request, url, headers, document, path: None, records: None }
+        let Sample { request, headers, .. } = sample;
+        Self { request, headers, document, path: None, records: None }
     }
 
     /// How to read the other pages, and whether there are any.
@@ -95,6 +90,15 @@ impl<'a> Listing<'a> {
             let more = self.sign_of_more(&members);
             let (paginate, total) = self.counted(&members).unzip();
             Paging { paginate, total: total.flatten(), more }
+        })
+    }
+
+    /// The paging of a document in which no list was found. Only a flag can outweigh that.
+    pub(super) fn paging_of_one(&self) -> Paging {
+        self.hinted().unwrap_or_else(|| {
+            let flag =
+                self.members().into_iter().find(|member| member.is_more_flag() && member.value == b"true");
+            Paging { more: flag.map(|flag| flag.path + " = true"), ..Paging::default() }
         })
     }
 
@@ -114,7 +118,9 @@ impl<'a> Listing<'a> {
         let body = span::member(&self.request.body, "query").map(span::text);
         match hint.into.as_deref().map(|into| into.strip_prefix("query.")) {
             Some(Some(usual)) => {
-                let own = self.parameters().into_iter().find(|(_, name, _)| is_one_of(name, CURSORS));
+                // An `after` that holds a time chooses the records, and must stay.
+                let own = (self.parameters().into_iter())
+                    .find(|(_, name, text)| is_one_of(name, CURSORS) && Time::parse(text).is_none());
                 hint.into = Some(own.map_or_else(|| self.slot(usual), |(slot, ..)| slot));
             }
             // A GraphQL cursor has a place only if the query has a variable for it.
@@ -176,9 +182,12 @@ impl<'a> Listing<'a> {
             table.add("size_into", Value::literal(&into));
         }
         let is_first = at.value <= u64::from(!is_offset || counts_from_one);
-        // A `count` that the page reaches may be that of the page.
-        let total =
-            total.filter(|total| is_first && (total.name != "count" || Some(total.value) > self.records));
+        // A `count` that the page reaches may be that of the page, and a total that it passes is of something else.
+        let total = total.filter(|total| {
+            is_first
+                && (Some(total.value) > self.records
+                    || total.name != "count" && Some(total.value) == self.records)
+        });
         let until = match (flag, pages) {
             (Some(flag), _) => Some(format!("{} = false", flag.path)),
             (None, Some(pages)) if !is_offset && total.is_none() && at.value == 1 => {
@@ -221,13 +230,37 @@ impl<'a> Listing<'a> {
                 self.headers.iter().find(|(name, value)| is_sign(name.as_str()) && is_set(value))?;
             Some(format!("http.headers.{name} IS NOT EMPTY"))
         };
-        let by_total = || {
-            let (total, records) = (self.total(members)?, self.records?);
-            (total.value > records).then(|| format!("{} > {records}", total.place))
-        };
-        let by_pages =
-            || number(members, PAGE_COUNTS).filter(|pages| pages.value > 1).map(|pages| pages.place + " > 1");
-        by_member.or_else(by_header).or_else(by_total).or_else(by_pages)
+        by_member.or_else(by_header).or_else(|| self.count_above_page(members))
+    }
+
+    /// A condition on a count of records or pages, in the body or a header, that this page does not reach.
+    fn count_above_page(&self, members: &[Member<'_>]) -> Option<String> {
+        let total = self.total(members).map(|total| (total.place, "totalrecords".to_owned(), total.value));
+        let in_body = members.iter().filter_map(|member| {
+            Some((member.path.clone(), member.plain.clone(), whole_number(member.value)?))
+        });
+        let in_headers = self.headers.iter().filter_map(|(name, value)| {
+            let plain = letters(name.as_str().trim_start_matches("x-").as_bytes()).collect::<String>();
+            Some((format!("http.headers.{name}"), plain, value.to_str().ok()?.parse().ok()?))
+        });
+        let by_count =
+            total.into_iter().chain(in_body).chain(in_headers).find_map(|(place, plain, count)| {
+                let of_all = plain.contains("total") || plain.starts_with("nb") || plain.ends_with("count");
+                let reached = match &*plain {
+                    _ if PAGE_COUNTS.contains(&&*plain) => 1,
+                    _ if of_all && ["pages", "pagecount"].iter().any(|end| plain.ends_with(end)) => 1,
+                    _ if of_all && COUNTED.iter().any(|end| plain.ends_with(end)) => self.records?,
+                    _ => return None,
+                };
+                (count > reached).then(|| format!("{place} > {reached}"))
+            });
+        // As in `0-24/319` and `items 0-24/319`.
+        by_count.or_else(|| {
+            let range =
+                self.headers.get(CONTENT_RANGE)?.to_str().ok().filter(|range| !range.starts_with("bytes"))?;
+            let total: u64 = range.rsplit_once('/')?.1.parse().ok()?;
+            (total > self.records?).then(|| "http.headers.content-range IS NOT EMPTY".into())
+        })
     }
 
     /// The members of each object on the way to the records.
@@ -270,14 +303,6 @@ impl<'a> Listing<'a> {
     fn slot(&self, name: &str) -> String {
         if self.request.body.starts_with(b"{") { member_path("body", name) } else { format!("query.{name}") }
     }
-}
-
-/// A condition that holds for an XML page, and suggests that it is not the last.
-pub(super) fn sign_in_xml(body: &[u8]) -> Option<String> {
-    let document = xml::Document::parse(str::from_utf8(body).ok()?, &Limits::default()).ok()?;
-    let finds =
-        |path: &&str| xml::XPath::parse(path).is_ok_and(|path| document.value(&path, false).is_some());
-    XML_SIGNS.iter().copied().find(finds).map(|path| format!("{path} IS NOT EMPTY"))
 }
 
 /// The whole number among `members` that has the earliest of `names`.

@@ -3,7 +3,6 @@
 use flumen_codecs::json::Path;
 use flumen_codecs::json::span::{self, Kind};
 
-use super::paging::Listing;
 use crate::paging::member_path;
 
 /// How deep in objects a list is looked for.
@@ -23,9 +22,11 @@ const ASIDES: &[&str] = &[
     "metadata", "pagination", "paging", "response_metadata", "sort", "warnings",
 ];
 
-pub(super) enum Records {
+/// Where a document has its records.
+pub enum Records {
     /// The document is the list, or the one record.
     Whole,
+    /// In this list.
     At(Path),
     /// Any of these.
     Several(Vec<String>),
@@ -35,23 +36,26 @@ struct Candidate {
     path: String,
     is_named: bool,
     is_empty: bool,
+    /// Whether more than a usual name speaks for it: it holds objects or arrays, or is what the URL asks for.
+    is_likely: bool,
 }
 
 impl Records {
-    pub fn given(path: &Path) -> Self {
-        Self::At(path.clone())
-    }
-
-    pub fn find(document: &[u8], listing: &Listing<'_>) -> Self {
-        let subject = listing.url.path().rsplit('/').find(|segment| !segment.is_empty()).unwrap_or_default();
+    /// Looks in the valid JSON `document` that the path of a URL gave. With `is_paged`, it shows a next page.
+    pub fn find(document: &[u8], url_path: &str, is_paged: bool) -> Self {
+        let subject = url_path.rsplit('/').find(|segment| !segment.is_empty()).unwrap_or_default();
         let mut lists = Vec::new();
         gather(document, "$", subject.split('.').next().unwrap_or_default(), DEPTH, &mut lists);
-        let is_paged = listing.hinted().is_some();
         let is_bundle = span::member(document, "resourceType") == Some(b"\"Bundle\"");
         if has_identity(document) && !is_paged && !is_bundle {
             return Self::Whole;
         }
         let is_named = lists.iter().any(|list| list.is_named);
+        let is_likely = |named| lists.iter().any(|list| list.is_likely && list.is_named == named);
+        if is_named && is_likely(false) && !is_likely(true) {
+            let rivals = lists.into_iter().filter(|list| list.is_named || list.is_likely);
+            return Self::Several(rivals.map(|list| list.path).collect());
+        }
         if is_named {
             lists.retain(|list| list.is_named);
         }
@@ -105,7 +109,9 @@ fn gather(object: &[u8], path: &str, subject: &str, depth: usize, lists: &mut Ve
                     name == "edges" && first.is_none_or(|edge| span::member(edge, "node").is_some());
                 if is_named || first.is_none_or(|first| span::kind(first) == Kind::Object) {
                     let path = if has_nodes { format!("{path}[*].node") } else { path };
-                    lists.push(Candidate { path, is_named, is_empty: first.is_none() });
+                    let is_nested = |first| matches!(span::kind(first), Kind::Object | Kind::Array);
+                    let is_likely = is_subject || first.is_some_and(is_nested);
+                    lists.push(Candidate { path, is_named, is_empty: first.is_none(), is_likely });
                 }
             }
             Kind::Object if depth > 0 && (!has_identity(value) || has_connection(value)) => {
@@ -117,7 +123,7 @@ fn gather(object: &[u8], path: &str, subject: &str, depth: usize, lists: &mut Ve
 }
 
 /// An object with an ID is a record, and the lists in it are its parts.
-fn has_identity(object: &[u8]) -> bool {
+pub(super) fn has_identity(object: &[u8]) -> bool {
     let is_reply = span::member(object, "jsonrpc").is_some();
     !is_reply && ["id", "Id", "ID", "_id", "uuid"].iter().any(|name| span::member(object, name).is_some())
 }

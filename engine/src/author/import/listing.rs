@@ -1,21 +1,21 @@
 //! `records` and `paginate`, from a recorded response or one made up from a schema.
 
 use flumen_codecs::Limits;
+use flumen_codecs::json::Key;
 use flumen_codecs::json::span::{self, Kind};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::names::plain;
 use super::request::Request;
+use crate::author::detect::{OFFSETS, PAGES, Records, suggest_records};
 use crate::author::draft::{Table, Value};
-use crate::paging::{Hint, member_path};
+use crate::paging::Hint;
 
 /// Parts of the names that APIs put beside a list to describe it.
-const ABOUT_A_LIST: [&str; 22] = [
+const ABOUT_A_LIST: [&str; 23] = [
     "context", "count", "cursor", "error", "kind", "limit", "link", "message", "meta", "more", "next",
-    "object", "offset", "ok", "pag", "prev", "size", "start", "status", "success", "total", "url",
+    "object", "offset", "ok", "pag", "prev", "size", "start", "status", "success", "total", "url", "warning",
 ];
-const OFFSETS: [&str; 4] = ["offset", "skip", "startat", "startindex"];
-const PAGES: [&str; 4] = ["page", "pagenumber", "pageno", "pageindex"];
 const SIZES: [&str; 8] = ["limit", "perpage", "pagesize", "pagelimit", "maxresults", "top", "size", "count"];
 const CURSORS: [&str; 7] =
     ["cursor", "pagetoken", "nexttoken", "nextpagetoken", "continuationtoken", "startcursor", "pagecursor"];
@@ -47,16 +47,20 @@ impl Request {
     /// Sets what is plain from a response with valid JSON, and suggests in comments what is only likely.
     pub fn learn(&mut self, headers: &HeaderMap, body: &[u8], query: &[Declared]) {
         let hint = Hint::find(headers, Some(body));
-        let is_list = match records(body, "$", 2) {
-            Some((path, _)) if path == "$" => true,
-            Some((path, is_plain)) => {
-                let is_plain = is_plain || hint.is_some();
-                let entry = self.response.add("records", Value::literal(&path)).enabled(is_plain);
+        let is_list = match Records::find(body, self.url.cut("?").0.outline(), hint.is_some()) {
+            Records::At(path) => {
+                let is_plain = hint.is_some() || is_envelope(body, path.leading_keys());
+                let entry = self.response.add("records", Value::literal(&path.to_string())).enabled(is_plain);
                 entry.comment(if is_plain { "" } else { "for a row from each element" });
                 is_plain
             }
-            None if hint.is_none() => return,
-            None => false,
+            Records::Several(rivals) => {
+                suggest_records(&rivals, &mut self.response);
+                false
+            }
+            Records::Whole if span::kind(body) == Kind::Array => true,
+            Records::Whole if hint.is_none() => return,
+            Records::Whole => false,
         };
         let Some((paginate, doubt)) =
             hint.map(|hint| hinted(hint, query)).or_else(|| by_parameters(body, query))
@@ -73,28 +77,13 @@ impl Request {
     }
 }
 
-/// The path of the one list of objects in `value`, and whether all else there only describes it.
-fn records(value: &[u8], path: &str, depth: usize) -> Option<(String, bool)> {
-    if span::kind(value) == Kind::Array {
-        let holds_objects =
-            span::elements(value).next().is_none_or(|first| span::kind(first) == Kind::Object);
-        return (holds_objects || path == "$").then(|| (path.to_owned(), true));
-    }
-    // What has an id is itself the record.
-    if span::kind(value) != Kind::Object || depth == 0 || span::member(value, "id").is_some() {
-        return None;
-    }
-    let (mut lists, mut is_plain) = (Vec::new(), true);
-    for (key, member) in span::members(value) {
-        let name = span::text(key);
-        let is_about = ["errors", "links", "warnings", "meta"].contains(&&*plain(&name));
-        match records(member, &member_path(path, &name), depth - 1).filter(|_| !is_about) {
-            Some(list) => lists.push(list),
-            None => is_plain &= is_about || ABOUT_A_LIST.iter().any(|part| plain(&name).contains(part)),
-        }
-    }
-    let [(path, is_alone)] = <[_; 1]>::try_from(lists).ok()?;
-    Some((path, is_plain && is_alone))
+/// Whether all that lies beside the way to the list at `keys` only describes that list.
+fn is_envelope(value: &[u8], keys: &[Key]) -> bool {
+    let [Key::Name(next), rest @ ..] = keys else { return true };
+    span::members(value).all(|(key, member)| match span::text(key) {
+        name if name == *next => is_envelope(member, rest),
+        name => ABOUT_A_LIST.iter().any(|part| plain(&name).contains(part)),
+    })
 }
 
 /// A `paginate` table, and what must be checked before it is turned on.
@@ -119,9 +108,9 @@ fn by_parameters(body: &[u8], query: &[Declared]) -> Option<Paging> {
         return Some((table.with("until", "$.has_more = false"), None));
     }
     let size = find(query, &SIZES);
-    let (kind, position) = match find(query, &OFFSETS).filter(|_| size.is_some()) {
+    let (kind, position) = match find(query, OFFSETS).filter(|_| size.is_some()) {
         Some(offset) => ("offset", offset),
-        None => ("page", find(query, &PAGES)?),
+        None => ("page", find(query, PAGES)?),
     };
     // A wrong guess would silently lose the first page.
     let first = position.default.or(position.minimum).or((kind == "offset").then_some(0));

@@ -6,7 +6,8 @@ use percent_encoding::percent_decode_str;
 
 use super::Text;
 use super::request::{Parameters, Request};
-use super::secrets::{Secrets, holds_secret, is_secret};
+use super::secrets::{Secrets, holds_secret};
+use crate::secret::is_secret;
 
 /// The start of a URL for which the source has none. The domain is reserved, so nothing can be sent there.
 pub(super) const UNKNOWN_HOST: &str = "https://change-me.invalid";

@@ -21,9 +21,7 @@ mod text;
 
 use flumen_codecs::Limits;
 use flumen_codecs::json::{self, span};
-use regex::Regex;
 
-pub use self::secrets::secrets_in;
 pub use self::text::Text;
 
 use self::names::{Unique, plain};
@@ -31,6 +29,7 @@ use self::node::Node;
 use self::request::Request;
 use super::draft::{Draft, one_line};
 use crate::net::Url;
+use crate::secret::pattern;
 
 /// Why a source cannot be imported.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -300,8 +299,4 @@ fn is_json(text: &str) -> bool {
     let value = json::validate(text.as_bytes(), &Limits::default());
     !text.starts_with('\u{feff}')
         && value.is_ok_and(|value| matches!(span::kind(value), span::Kind::Object | span::Kind::Array))
-}
-
-fn pattern(constant: &str) -> Regex {
-    Regex::new(constant).expect("the patterns are constants, and tested")
 }

@@ -6,9 +6,9 @@ use super::body::FORM;
 use super::location::{UNKNOWN_HOST, decode, is_url_data, shown};
 use super::node::Node;
 use super::request::{PLACEHOLDER, Parameters, Request};
-use super::secrets::is_secret;
 use super::{Error, Operation, Text, brief};
 use crate::author::draft::Value;
+use crate::secret::is_secret;
 
 /// How deep variables may refer to each other.
 const MAX_NESTING: usize = 16;

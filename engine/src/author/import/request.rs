@@ -6,9 +6,10 @@ use http::{HeaderName, HeaderValue, Method};
 use indexmap::{IndexMap, IndexSet};
 
 use super::names::{Unique, identifier};
-use super::secrets::{Secrets, is_secret, masked};
+use super::secrets::{Secrets, masked};
 use super::{Imported, Text, brief};
 use crate::author::draft::{Draft, Table, Value, literal, one_line};
+use crate::secret::is_secret;
 
 /// The value of a variable for which the source has none.
 pub(super) const PLACEHOLDER: &str = "CHANGE_ME";

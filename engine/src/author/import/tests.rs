@@ -205,6 +205,11 @@ fn paging_is_set_where_it_is_plain_and_else_suggested() {
         &["# paginate = ", "only the first is read"],
     );
     assert_has(listing(json!([]), json!({"name": {}, "tags": list})), &["# records = "]);
+    assert_has(listing(json!([]), json!({"data": list, "links": list})), &["\nrecords = \"$.data\""]);
+    assert_has(
+        listing(json!([]), json!({"a": list, "b": list})),
+        &["# records = \"$.a\"", "# records = \"$.b\""],
+    );
 }
 
 #[test]

@@ -63,6 +63,9 @@ impl Body {
         let is_constant = !matches!(plan, BodyPlan::Row | BodyPlan::File { .. })
             && plan.references().all(|reference| reference.root() == Root::Literal);
         let mut body = Self { plan, form, content_type, fixed: None };
+        if let BodyPlan::Text(text) = &body.plan {
+            secret::register_found(&text.sketch(scope, body.escape(), "0"));
+        }
         if is_constant && let ContentType::Fixed(media) = &body.content_type {
             body.fixed = Some(body.whole(media, scope, &mut Vec::new())?);
         }
@@ -104,7 +107,11 @@ impl Body {
 
     /// Appends it as a message, which is in UTF-8 until its batch is whole.
     pub fn message(&self, scope: &Scope, out: &mut Vec<u8>) -> Result<(), Error> {
-        self.write(self.fixed_media().map_or(Escape::Text, |media| media.escape), scope, &mut Vec::new(), out)
+        self.write(self.escape(), scope, &mut Vec::new(), out)
+    }
+
+    fn escape(&self) -> Escape {
+        self.fixed_media().map_or(Escape::Text, |media| media.escape)
     }
 
     fn whole(&self, media: &Media, scope: &Scope, held: &mut Vec<Secret>) -> Result<Bytes, Error> {

@@ -8,8 +8,8 @@ use crate::author::draft::{Table, Value, literal};
 use crate::author::import::body::{FORM, json_value};
 use crate::author::import::node::Node;
 use crate::author::import::request::{PLACEHOLDER, Parameters};
-use crate::author::import::secrets::{is_secret, is_secret_member};
 use crate::author::import::{Error, Text, brief};
+use crate::secret::{is_secret, is_secret_member};
 
 /// A parameter, or a member of the body.
 struct Input<'a> {
