@@ -37,15 +37,13 @@ impl Spool {
     /// Opens a spool, and drops every file from after `end`.
     pub(super) fn open(directory: &Path, end: End) -> Result<Self> {
         let spool = Self { directory: directory.to_owned(), end, file: None, unsynced: Vec::new() };
-        let kept = end.segment + u64::from(end.len > 0);
+        // Any other file with the open segment's number was made from rows that the checkpoint does not cover.
+        let open = (end.len > 0).then(|| spool.path(end.segment, "ndjson"));
         for name in disk::list(directory)? {
-            if name
-                .split('.')
-                .next()
-                .and_then(|number| number.parse().ok())
-                .is_none_or(|number: u64| number >= kept)
-            {
-                disk::remove(&directory.join(name))?;
+            let number = name.split('.').next().and_then(|number| number.parse::<u64>().ok());
+            let path = directory.join(name);
+            if number.is_none_or(|number| number >= end.segment) && open.as_ref() != Some(&path) {
+                disk::remove(&path)?;
             }
         }
         if end.len > 0 {

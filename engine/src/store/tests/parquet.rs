@@ -18,8 +18,12 @@ async fn read_back(rows: &[&str], types: &[(&str, ColumnType)]) -> Vec<String> {
     store.write(0, block(rows));
     store.finish(Vec::new(), None).await.unwrap();
 
+    rows_in(dir.path()).await
+}
+
+async fn rows_in(dir: &Path) -> Vec<String> {
     let mut reader =
-        Reader::open(&InputSettings::file(dir.path().join("a.parquet")), Limits::default(), None).unwrap();
+        Reader::open(&InputSettings::file(dir.join("a.parquet")), Limits::default(), None).unwrap();
     let mut rows = Vec::new();
     while let Some(item) = poll_fn(|cx| reader.poll_next(cx)).await {
         let Ok(Item::Rows(block)) = item else { panic!("{item:?}") };
@@ -33,6 +37,22 @@ async fn widened(early: &str, late: &str, types: &[(&str, ColumnType)]) -> [Stri
     let mut rows = read_back(&[&[early; 3000][..], &[late]].concat(), types).await;
     assert_eq!(rows.len(), 3001);
     [rows.swap_remove(0), rows.swap_remove(0)]
+}
+
+#[tokio::test]
+async fn a_row_group_from_after_the_checkpoint_leaves_no_trace() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, output) = (dir.path(), file(dir.path(), "a.parquet", WriteMode::Replace));
+    let mut store = open(dir, &output, false).unwrap();
+    store.write(0, block(&[r#"{"v":"first"}"#]));
+    save(&mut store, "first").await.unwrap();
+    store.write(0, block(&[r#"{"v":"abandoned"}"#; 1000]));
+    store.suspend(None).await.unwrap();
+
+    let mut store = open(dir, &output, true).unwrap();
+    store.write(0, block(&[r#"{"v":"second"}"#]));
+    store.finish(Vec::new(), None).await.unwrap();
+    assert_eq!(rows_in(dir).await, [r#"{"v":"first"}"#, r#"{"v":"second"}"#]);
 }
 
 #[tokio::test]
