@@ -23,6 +23,7 @@ mod spool;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod state;
+mod surrogates;
 mod table;
 #[cfg(all(test, feature = "parquet", feature = "sqlite"))]
 mod tests;

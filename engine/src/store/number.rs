@@ -170,6 +170,13 @@ impl Fixed {
     }
 }
 
+/// As a JSON number.
+impl std::fmt::Display for Fixed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}e{}", self.digits, self.exponent)
+    }
+}
+
 /// Appends the decimal `integer`, divided by `10^scale`, with `scale` digits after the point.
 pub(super) fn write_scaled(integer: &str, scale: usize, out: &mut Vec<u8>) {
     let digits = integer.trim_start_matches('-');

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::error::At;
 use super::sink::{Opening, Sink};
-use super::{ColumnType, Error, Format, OutputSettings, Result, Target, WriteMode, disk, file, table, types};
+use super::{Error, Format, OutputSettings, Result, Target, WriteMode, disk, file, surrogates, table, types};
 
 const WORK_PREFIX: &str = "flumen-rows-";
 
@@ -36,8 +36,7 @@ pub(super) struct OutputMark {
 
 pub(super) struct Output {
     pub(super) sink: Box<dyn Sink>,
-    name: String,
-    types: Vec<(String, ColumnType)>,
+    settings: OutputSettings,
     work: PathBuf,
     /// Whether `work` outlives it.
     pub(super) is_resumable: bool,
@@ -56,7 +55,9 @@ impl Output {
         let mut outputs: Vec<Self> = Vec::new();
         for settings in all {
             let identity = identity(settings);
-            let mark = marks.iter().find(|mark| mark.identity == identity);
+            // Files in different directories, and tables in different databases, can have one name.
+            let namesakes = outputs.iter().filter(|output| output.mark.identity == identity).count();
+            let mark = marks.iter().filter(|mark| mark.identity == identity).nth(namesakes);
             // A job may be mended to reject the row that failed it.
             let is_added = settings.rejects && marks.len() < all.len();
             let resume = resume && !is_added;
@@ -105,14 +106,7 @@ impl Output {
         };
         let work = work.join(format!("{WORK_PREFIX}{:016x}", mark.id));
         let sink = open_sink(Opening { settings, work: &work, mark: last.map(|last| &last.sink), resume })?;
-        Ok(Self {
-            sink,
-            name: settings.target.to_string(),
-            types: settings.types.clone(),
-            work,
-            is_resumable: true,
-            mark,
-        })
+        Ok(Self { sink, settings: settings.clone(), work, is_resumable: true, mark })
     }
 
     /// Removes the working directories in `work` that belong to none of `outputs`.
@@ -125,10 +119,15 @@ impl Output {
 
     pub(super) fn write(&mut self, block: &Block) -> Result<()> {
         self.mark.rows += block.rows() as u64;
-        match self.types.as_slice() {
-            [] => self.sink.write(block),
-            given => self.sink.write(&types::cast_block(given, block)?),
-        }
+        let is_typed = !self.settings.types.is_empty();
+        let cast = is_typed.then(|| types::cast_block(&self.settings, block)).transpose()?;
+        let block = cast.as_ref().unwrap_or(block);
+        surrogates::check(&self.settings, block)?;
+        self.sink.write(block)
+    }
+
+    pub(super) fn is_table(&self) -> bool {
+        matches!(self.settings.target, Target::Table { .. })
     }
 
     /// The mark of the rows written so far, and the files to sync before it is saved.
@@ -141,12 +140,12 @@ impl Output {
         self.sink.close(complete)?;
         self.is_resumable &= !complete;
         let formulas_guarded = self.sink.formulas_guarded();
-        Ok(Report { target: self.name.clone(), rows: self.mark.rows, formulas_guarded })
+        Ok(Report { target: self.settings.target.to_string(), rows: self.mark.rows, formulas_guarded })
     }
 
     /// Names the output in one of its errors.
     pub(super) fn blame(&self, error: Error) -> Error {
-        error.during(format_args!("cannot write {}", self.name))
+        error.during(format_args!("cannot write {}", self.settings.target))
     }
 }
 

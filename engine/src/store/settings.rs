@@ -106,14 +106,20 @@ impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Database::Sqlite(path) => path.display().fmt(f),
-            Database::Postgres(url) => {
-                let rest = url.expose().split_once("//").map_or("", |(_, rest)| rest);
-                let place = rest.split_once('@').map_or(rest, |(_, place)| place);
-                let place = place.split('?').next().and_then(|place| place.rsplit('@').next());
-                write!(f, "PostgreSQL at {}", place.unwrap_or_default())
-            }
+            Database::Postgres(url) => match postgres_place(url.expose()) {
+                Some(place) => write!(f, "PostgreSQL at {place}"),
+                None => f.write_str("PostgreSQL"),
+            },
         }
     }
+}
+
+/// The host and database of a URL. `None` if a stray `@` could make part of a password pass for them.
+pub(super) fn postgres_place(url: &str) -> Option<&str> {
+    let (_, rest) = url.split_once("//")?;
+    let (login, place) = rest.split_once('@').unwrap_or(("", rest));
+    let is_in_query = login.split_once('?').is_some_and(|(_, query)| query.contains('='));
+    place.split('?').next().filter(|_| !is_in_query && !place.contains('@'))
 }
 
 /// The format of a file.
@@ -197,4 +203,21 @@ pub enum Formulas {
     Guard,
     /// Write it as it came.
     Keep,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_of_a_password_passes_for_a_host() {
+        for url in ["postgres://u:p?/w@db/shop?sslmode=require", "postgres://db/shop?password=p%40ss"] {
+            assert_eq!(postgres_place(url), Some("db/shop"), "{url}");
+        }
+        for url in
+            ["postgres://u:p@s?s@db/shop", "postgres://u:p@ss@db/shop", "postgres://db/shop?password=p@ss"]
+        {
+            assert_eq!(postgres_place(url), None, "{url}");
+        }
+    }
 }

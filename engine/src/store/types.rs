@@ -11,7 +11,7 @@ use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 
 use super::number::{self, Fixed, MAX_PRECISION};
-use super::{Error, Result};
+use super::{Error, Format, OutputSettings, Result};
 use crate::secret;
 
 /// The type of a column, as `types` names it.
@@ -138,8 +138,9 @@ impl fmt::Display for ColumnType {
 
 /// The microseconds from 1970 to a time, if it has no finer part.
 pub(super) fn microseconds(text: &[u8]) -> Option<i64> {
-    let text = str::from_utf8(text).ok()?;
-    let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    // The parser would take a leap second for the second before it, and ignore a `[zone]` that has no offset.
+    let text = str::from_utf8(text).ok().filter(|text| !text.contains(":60"))?;
+    let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok().filter(|_| !text.contains('['));
     let time = text.parse::<Timestamp>().ok().or_else(in_utc)?;
     (time.subsec_nanosecond() % 1000 == 0).then(|| time.as_microsecond())
 }
@@ -159,10 +160,19 @@ pub(super) fn misfit(column: &str, kind: impl fmt::Display, value: &[u8], mend: 
 }
 
 /// Converts the members that `types` names.
-pub(super) fn cast_block(types: &[(String, ColumnType)], block: &Block) -> Result<Block> {
+pub(super) fn cast_block(settings: &OutputSettings, block: &Block) -> Result<Block> {
+    let has_cells = matches!(settings.format, Format::Csv | Format::Tsv);
+    let cast = |kind: ColumnType, value: &[u8], out: &mut Vec<u8>| match (kind, value) {
+        // A cell of JSON shows a string with its quotes and escapes.
+        (ColumnType::Json, [b'"', ..]) if has_cells => {
+            span::write_string(out, &String::from_utf8_lossy(value));
+            true
+        }
+        _ => kind.cast(value, out),
+    };
     let mut rows = BlockBuilder::with_capacity(block.bytes().len());
     for row in block {
-        cast_row(types, row, rows.buffer(), ColumnType::cast).map_err(|((name, kind), value)| {
+        cast_row(&settings.types, row, rows.buffer(), cast).map_err(|((name, kind), value)| {
             misfit(name, kind, value, "give it a wider type in `types`, such as \"text\"")
         })?;
         rows.end_row();
@@ -226,6 +236,8 @@ mod tests {
             ("bool", "2", None),
             ("timestamp", r#""2026-01-02 03:04:05""#, Some(r#""2026-01-02 03:04:05""#)),
             ("timestamp", r#""2026-01-02T03:04:05.123456789Z""#, None),
+            ("timestamp", r#""2016-12-31T23:59:60Z""#, None),
+            ("timestamp", r#""2026-01-02T03:04:05[Europe/Paris]""#, None),
             ("date", r#""2026-01-02""#, Some(r#""2026-01-02""#)),
             ("date", r#""2026-01-02T03:04:05Z""#, None),
             ("date", "null", Some("null")),

@@ -112,7 +112,13 @@ impl Store {
             self.on_each(|output| output.sink.seal()).await?;
             self.save(finishing);
             self.durable().await?;
-            self.on_each(|output| output.sink.publish()).await?;
+            // A table can still refuse a row, so no file is replaced until the tables have theirs.
+            for tables in [true, false] {
+                self.on_each(
+                    move |output| if output.is_table() == tables { output.sink.publish() } else { Ok(()) },
+                )
+                .await?;
+            }
             _ = self.orders.send(Order::Complete { number: self.number + 1, run: done });
             self.durable().await?;
             self.on_each(|output| output.close(true)).await

@@ -12,7 +12,7 @@ mod tests;
 use std::fmt::Write;
 
 pub use compare::{compare_numbers, equal, is_number};
-pub use string::{is_named, text, unescape, write_escaped, write_string, write_text};
+pub use string::{has_half_pair, is_named, text, unescape, write_escaped, write_string, write_text};
 
 use super::Key;
 pub(crate) use skip::{skip_plain, skip_to_break};

@@ -109,6 +109,21 @@ fn code_unit(bytes: &[u8]) -> Option<u32> {
     digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
 }
 
+/// Whether any string in `json` has half a surrogate pair, which [`text`] would replace.
+pub fn has_half_pair(json: &[u8]) -> bool {
+    let mut end = 0;
+    memchr::memmem::find_iter(json, b"\\u").any(|at| {
+        let is_escape = || json[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0;
+        match code_unit(&json[at..]) {
+            Some(unit @ 0xd800..0xe000) if at >= end && is_escape() => {
+                end = at + 12;
+                unit >= 0xdc00 || !matches!(code_unit(&json[at + 6..]), Some(0xdc00..0xe000))
+            }
+            _ => false,
+        }
+    })
+}
+
 /// Appends `text` as a JSON string.
 #[inline]
 pub fn write_string(out: &mut Vec<u8>, text: &str) {

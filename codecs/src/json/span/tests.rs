@@ -74,6 +74,14 @@ fn the_last_of_a_repeated_name_wins_however_it_is_spelled() {
 fn surrogates() {
     assert_eq!(text(br#""\ud83d\ude00 \ud83d \u00e9""#), "😀 \u{fffd} é");
     assert!(!equal(br#""\ud83d""#, br#""\ud83e""#));
+    for half in
+        [r"\ud83d", r"\uDE00", r"\ud83d\ud83d\ude00", r"\ud83d\ude00\ude00", r"\\\ud83d", r"\\ud83d\ude00"]
+    {
+        assert!(super::has_half_pair(half.as_bytes()), "{half}");
+    }
+    for whole in [r"\uD83D\ude00\ud83d\ude00", r"\\ud83d", r"\ud7ff\ue000", r"\u"] {
+        assert!(!super::has_half_pair(whole.as_bytes()), "{whole}");
+    }
 }
 
 #[test]

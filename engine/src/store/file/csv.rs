@@ -52,6 +52,10 @@ impl Csv {
             if csv.width() < names.len() {
                 return Err(Error::new("its header names a column twice, so rows cannot be appended to it"));
             }
+            if matches!(&names[..], [only] if only.contains([',', ';', '\t', '|']) && !only.contains(char::from(delimiter)))
+            {
+                return Err(Error::new("its header has another delimiter, so rows cannot be appended to it"));
+            }
         }
         settings.columns.iter().for_each(|name| _ = csv.columns.add(name));
         Ok(Some(csv))
@@ -122,18 +126,20 @@ impl Csv {
         text.consume(if bom { BOM.len() } else { 0 });
         let (mut line, mut ends) = (Vec::new(), Vec::new());
         self.dialect.read_record(text, &mut line, &mut ends)?;
+        let line = String::from_utf8(line)
+            .map_err(|_| Error::new("its header is not UTF-8, so rows cannot be appended to it"))?;
         let starts = [0].into_iter().chain(ends.iter().map(|end| end + 1));
         let names = starts.zip(&ends).map(|(start, &end)| {
-            let name = String::from_utf8_lossy(&line[start..end]);
+            let name = &line[start..end];
             let name = match name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
                 Some(quoted) => quoted.replace("\"\"", "\""),
-                None => name.into_owned(),
+                None => name.to_owned(),
             };
             name.strip_prefix('\'')
                 .filter(|rest| is_formula(rest.as_bytes()))
                 .map_or(name.clone(), str::to_owned)
         });
-        Ok((names.collect(), Dialect { crlf: line.ends_with(b"\r\n"), bom, ..self.dialect }))
+        Ok((names.collect(), Dialect { crlf: line.ends_with("\r\n"), bom, ..self.dialect }))
     }
 
     /// Copies up to `limit` records, each filled with empty cells to the present width. Returns their number.

@@ -1,6 +1,6 @@
 //! `PATH.partial`, and the last step that puts its rows into `PATH`.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
@@ -34,15 +34,22 @@ pub(in crate::store) enum Plan {
 
 /// Takes the lock on a file that only one job at a time may write.
 pub(super) fn lock(path: &Path, mode: u32) -> Result<File> {
-    disk::lock(path, mode)?.ok_or_else(|| {
-        Error::new(
-            "it is locked: another run or output is writing it; wait for that, or choose another `path`",
-        )
-    })
+    disk::lock(path, mode)?.ok_or_else(locked)
+}
+
+/// Refuses a file that a feed is appending to. If it were replaced, the feed's rows would go to a nameless file.
+fn check_unlocked(path: &Path) -> Result<()> {
+    let is_locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+    if File::open(path).is_ok_and(is_locked) { Err(locked()) } else { Ok(()) }
+}
+
+fn locked() -> Error {
+    Error::new("it is locked: another run or output is writing it; wait for that, or choose another `path`")
 }
 
 impl Partial {
     pub(in crate::store) fn open(target: PathBuf, settings: &OutputSettings) -> Result<Self> {
+        check_unlocked(&target)?;
         let (path, mode) = (disk::suffixed(&target, ".partial"), super::mode(&target, settings));
         Ok(Self { file: lock(&path, mode)?, target, path, mode })
     }
@@ -80,6 +87,7 @@ impl Partial {
     pub(in crate::store) fn publish(&self, plan: &Plan) -> Result<()> {
         match plan {
             Plan::Rename { rewritten, content } if holds(&self.source(*rewritten), *content)? => {
+                check_unlocked(&self.target)?;
                 disk::rename(&self.source(*rewritten), &self.target)
             }
             Plan::Rename { .. } | Plan::Keep => self.check(plan),

@@ -16,6 +16,7 @@ use tokio_postgres::{Client, Config, Socket};
 
 use crate::net::{Handshaker, Stream, TlsSettings};
 use crate::secret::{self, Secret};
+use crate::store::settings::postgres_place;
 use crate::store::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -67,6 +68,9 @@ impl Drop for Driver {
 
 /// Reads a URL as libpq does. The client library knows neither the `verify` modes nor the files.
 fn configure(url: &str) -> Result<(Config, Tls)> {
+    postgres_place(url).ok_or_else(|| {
+        Error::new("an `@` in `database` does not stand before the host; write it as `%40`")
+    })?;
     let host = url.find('@').unwrap_or(0);
     let (base, query) =
         url[host..].find('?').map_or((url, ""), |mark| (&url[..host + mark], &url[host + mark + 1..]));

@@ -83,7 +83,9 @@ impl Reading {
             "numeric" => size.map_or(Self::Exact, Self::Scaled),
             "money" => Self::Scaled(2),
             "date" => Self::Date,
-            "timestamp" => Self::Timestamp { digits: size.unwrap_or(6), zoned: !kind.contains("without") },
+            "timestamp" | "time" => {
+                Self::Timestamp { digits: size.unwrap_or(6), zoned: !kind.contains("without") }
+            }
             _ => Self::Exact,
         }
     }
@@ -128,23 +130,46 @@ impl Reading {
     #[inline]
     fn keeps(&self, text: &[u8]) -> bool {
         match *self {
-            Self::Single | Self::Double | Self::Scaled(_) if !span::is_number(text) => true,
+            // The server also reads `+1.5`, `.5` and `01.5`.
+            Self::Single | Self::Double | Self::Scaled(_) if !span::is_number(text) => {
+                !text.iter().any(u8::is_ascii_digit)
+                    || Fixed::parse(text.trim_ascii())
+                        .is_some_and(|fixed| self.keeps(fixed.to_string().as_bytes()))
+            }
             Self::Single => number::nearest_double(text).is_some_and(|double| {
                 span::compare_numbers(text, format!("{:e}", double as f32).as_bytes()).is_eq()
             }),
             Self::Double => number::double(text).is_some(),
             Self::Scaled(scale) => Fixed::parse(text).is_some_and(|fixed| fixed.scale() <= scale),
-            Self::Date => {
-                Pieces::parse(text).ok().and_then(|time| time.time()).is_none_or(|time| time == Time::MIN)
+            Self::Date => match Pieces::parse(text) {
+                Ok(time) => time.time().is_none_or(|time| time == Time::MIN),
+                Err(_) => !text.contains(&b':'),
+            },
+            Self::Timestamp { digits, zoned } => {
+                let (fraction, zone) = after_seconds(text);
+                fraction.iter().skip(digits as usize).all(|&digit| digit == b'0') && (zoned || is_utc(zone))
             }
-            Self::Timestamp { digits, zoned } => Pieces::parse(text).ok().is_none_or(|time| {
-                let nanoseconds = time.time().map_or(0, Time::subsec_nanosecond);
-                nanoseconds % 10i32.pow(9 - digits.min(9)) == 0
-                    && (zoned || time.to_numeric_offset().is_none_or(|offset| offset.seconds() == 0))
-            }),
             Self::Exact | Self::Json | Self::Array(_) => true,
         }
     }
+}
+
+/// The digits of a time's fraction of a second, and what follows them. The server reads more than ISO 8601.
+fn after_seconds(text: &[u8]) -> (&[u8], &[u8]) {
+    let start = text.windows(2).position(|pair| matches!(pair, [b'0'..=b'9', b':' | b'T' | b't']));
+    let clock = &text[start.map_or(text.len(), |start| start + 2)..];
+    let rest = &clock[clock.iter().take_while(|&&byte| byte == b':' || byte.is_ascii_digit()).count()..];
+    let Some(rest) = rest.strip_prefix(b".") else { return (&[], rest) };
+    rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count())
+}
+
+/// Whether the words after a time of day name no zone but UTC.
+fn is_utc(words: &[u8]) -> bool {
+    words.split(u8::is_ascii_whitespace).all(|word| match &*word.to_ascii_uppercase() {
+        b"Z" | b"UTC" | b"GMT" | b"AM" | b"PM" => true,
+        [b'+' | b'-', offset @ ..] => offset.iter().all(|byte| b"0:".contains(byte)),
+        year => year.iter().all(u8::is_ascii_digit),
+    })
 }
 
 /// `None` for text with a NUL, which PostgreSQL cannot store.
@@ -179,6 +204,21 @@ mod tests {
             ("jsonb", r#""a\n""#, Some(r#""a\\n""#)),
             ("numeric(10,2)", "1.10", Some("1.10")),
             ("numeric(10,2)", r#""1.105""#, None),
+            ("numeric(10,2)", r#"".105""#, None),
+            ("numeric(10,2)", r#""+01.10""#, Some("+01.10")),
+            ("numeric(10,2)", r#""NaN""#, Some("NaN")),
+            ("real", r#""+16777217""#, None),
+            ("date", r#""Fri, 02 Jan 2026 03:00:00 GMT""#, None),
+            ("time(0) without time zone", r#""03:00:00.5""#, None),
+            ("timestamp with time zone", r#""2026-01-02T03:00:00.1234567891Z""#, None),
+            (
+                "timestamp with time zone",
+                r#""2026-01-02 03:00:00.5 +0200""#,
+                Some("2026-01-02 03:00:00.5 +0200"),
+            ),
+            ("timestamp without time zone", r#""2026-01-02 03:00:00 +0200""#, None),
+            ("timestamp without time zone", r#""2026-01-02T03:00+00:00""#, Some("2026-01-02T03:00+00:00")),
+            ("timestamp without time zone", r#""20260102T030000+0200""#, None),
             ("real", "0.1", Some("0.1")),
             ("real", "16777217", None),
             ("double precision", "9007199254740993", None),

@@ -63,7 +63,9 @@ impl table::Loader for Loader {
     }
 
     fn progress(&mut self) -> Result<u64> {
-        progress(&self.connection, &self.to.run)
+        // The count outlives a table that was dropped.
+        describe(&self.connection, &self.to.table)?
+            .map_or(Ok(0), |_| progress(&self.connection, &self.to.run))
     }
 
     fn load(&mut self, load: &Load) -> Result<()> {

@@ -81,9 +81,14 @@ impl Affinity {
         };
         if is_number {
             let integer = number::integer(&text).filter(|_| self != Self::Real).map(ValueRef::Integer);
-            let double =
-                if given == Some(ColumnType::Float) { number::nearest_double } else { number::double };
-            match integer.or_else(|| double(&text).map(ValueRef::Real)).filter(|_| span::is_number(&text)) {
+            let double = || match (given, self) {
+                (Some(ColumnType::Float), _) => number::nearest_double(&text),
+                (_, Self::Numeric) => {
+                    number::double(&text).filter(|&double| survives_as_integer(double, &text))
+                }
+                _ => number::double(&text),
+            };
+            match integer.or_else(|| double().map(ValueRef::Real)).filter(|_| span::is_number(&text)) {
                 Some(number) => return Some(Bound::Plain(number)),
                 None if self != Self::None => return None,
                 None => {}
@@ -112,4 +117,10 @@ impl ToSql for Bound<'_> {
 fn looks_numeric(text: &[u8]) -> bool {
     let text = text.trim_ascii();
     text.iter().any(u8::is_ascii_digit) && str::from_utf8(text).is_ok_and(|text| text.parse::<f64>().is_ok())
+}
+
+/// A numeric column turns a whole double into an integer, which shows digits that `text` may not have had.
+fn survives_as_integer(double: f64, text: &[u8]) -> bool {
+    !(2f64.powi(53)..2f64.powi(63)).contains(&double.abs())
+        || span::compare_numbers(text, itoa::Buffer::new().format(double as i64).as_bytes()).is_eq()
 }

@@ -103,3 +103,60 @@ async fn a_full_disk_is_named_and_no_checkpoint_passes_it() {
     assert!(error.contains("/dev/full") && error.contains("free some space"), "{error}");
     assert_eq!(state(dir.path()).checkpoint(), Some(&b"before"[..]));
 }
+
+#[tokio::test]
+async fn a_feed_and_another_job_cannot_write_one_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let output = file(dir.path(), "a.ndjson", WriteMode::Replace);
+    let feed = OutputSettings { follow: true, write: WriteMode::Append, ..output.clone() };
+    let earlier = Store::open(None, vec![output.clone()], false).unwrap();
+    let _feed = Store::open(None, vec![feed], false).unwrap();
+    let error = earlier.finish(Vec::new(), None).await.unwrap_err();
+    assert!(error.to_string().contains("another run"), "{error}");
+    assert!(Store::open(None, vec![output], false).is_err());
+}
+
+#[tokio::test]
+async fn files_with_one_name_each_continue_from_their_own_mark() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    let outputs = ["a/x.ndjson", "b/x.ndjson"].map(|name| file(dir, name, WriteMode::Replace));
+    let mut store = Store::open(Some(state(dir)), outputs.to_vec(), false).unwrap();
+    store.write(1, block(&["1"]));
+    store.suspend(Some(Vec::new())).await.unwrap();
+    let store = Store::open(Some(state(dir)), outputs.to_vec(), true).unwrap();
+    store.finish(Vec::new(), None).await.unwrap();
+    assert_eq!([read(dir, "a/x.ndjson"), read(dir, "b/x.ndjson")], ["", "1\n"]);
+}
+
+#[tokio::test]
+async fn csv_in_another_dialect_is_not_appended_to() {
+    for (before, why) in [(&b"a;b\n1,5;2\n"[..], "delimiter"), (b"caf\xe9\n1\n", "UTF-8")] {
+        let dir = tempfile::tempdir().unwrap();
+        let dir = dir.path();
+        fs::write(dir.join("a.csv"), before).unwrap();
+        let error = run(dir, &file(dir, "a.csv", WriteMode::Append), &[r#"{"a":1}"#]).await.unwrap_err();
+        assert!(error.to_string().contains(why), "{error}");
+        assert_eq!(fs::read(dir.join("a.csv")).unwrap(), before);
+    }
+}
+
+#[tokio::test]
+async fn half_a_surrogate_pair_is_kept_as_json_or_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    let row = r#"{"whole":"\ud83d\ude00","t":"a\ud83d"}"#;
+    let files = ["a.csv", "a.parquet"].map(|name| file(dir, name, WriteMode::Replace));
+    for mut output in files.into_iter().chain([table(dir, "t", WriteMode::Replace)]) {
+        let error = run(dir, &output, &[row]).await.unwrap_err().to_string();
+        assert!(error.contains("column `t`") && error.contains("`types`"), "{error}");
+        let error = run(dir, &output, &[r#"{"\ud800":1,"\ud801":2}"#]).await.unwrap_err().to_string();
+        assert!(error.contains(r"column `\ud800`"), "{error}");
+        output.types = vec![("t".into(), ColumnType::Json)];
+        run(dir, &output, &[row]).await.unwrap();
+    }
+    assert_eq!(read(dir, "a.csv"), "whole,t\n😀,\"\"\"a\\ud83d\"\"\"\n");
+    assert_eq!(query(dir, "SELECT t FROM t"), [r#"'"a\ud83d"'"#]);
+    assert_eq!(written("a.tsv", None, &[r#"["\ud83d"]"#]).await, "value\n\"[\"\"\\ud83d\"\"]\"\n");
+    assert_eq!(written("a.ndjson", None, &[row]).await.trim_end(), row);
+}

@@ -45,7 +45,9 @@ async fn a_failed_replace_keeps_the_old_rows_and_an_empty_one_does_not() {
     let (dir, output) = (dir.path(), table(dir.path(), "t", WriteMode::Replace));
     query(dir, "CREATE TABLE t (n INTEGER)");
     run(dir, &output, &[r#"{"n":1}"#]).await.unwrap();
-    for changed in [r#"{"n":"007"}"#, r#"{"n":123456789012345678901234567890}"#] {
+    for changed in
+        [r#"{"n":"007"}"#, r#"{"n":123456789012345678901234567890}"#, r#"{"n":1.2345678901234568e18}"#]
+    {
         let error = run(dir, &output, &[r#"{"n":2}"#, changed]).await.unwrap_err().to_string();
         assert!(error.contains("column `n` is INTEGER"), "{error}");
         assert_eq!(query(dir, "SELECT * FROM t"), ["1"]);
@@ -64,4 +66,28 @@ async fn views_and_names_that_differ_only_in_case_are_refused() {
     let error =
         run(dir, &table(dir, "t", WriteMode::Append), &[r#"{"id":1,"ID":2}"#]).await.unwrap_err().to_string();
     assert!(error.contains("`id` and `ID`"), "{error}");
+}
+
+#[tokio::test]
+async fn a_run_does_not_continue_into_a_table_that_was_dropped() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, output) = (dir.path(), table(dir.path(), "t", WriteMode::Append));
+    let mut store = open(dir, &output, false).unwrap();
+    store.write(0, block(&["1"]));
+    store.suspend(Some(Vec::new())).await.unwrap();
+    query(dir, "DROP TABLE t");
+    assert!(open(dir, &output, true).is_err_and(|error| error.is_stale()));
+}
+
+#[tokio::test]
+async fn a_table_that_refuses_a_row_keeps_the_runs_files_from_being_replaced() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = dir.path();
+    query(dir, "CREATE TABLE t (n INTEGER)");
+    fs::write(dir.join("a.ndjson"), "old\n").unwrap();
+    let outputs = vec![file(dir, "a.ndjson", WriteMode::Replace), table(dir, "t", WriteMode::Replace)];
+    let mut store = Store::open(None, outputs, false).unwrap();
+    (0..2).for_each(|output| store.write(output, block(&[r#"{"n":"007"}"#])));
+    store.finish(Vec::new(), None).await.unwrap_err();
+    assert_eq!(read(dir, "a.ndjson"), "old\n");
 }
