@@ -1,6 +1,5 @@
 //! Rows as cells, for the outputs that have columns.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
 use flumen_codecs::json::{self, span};
@@ -68,7 +67,7 @@ impl Columns {
 
     /// The place of the column that the JSON string `key` names.
     pub(super) fn find(&self, key: &[u8]) -> Option<usize> {
-        self.places.get(&*text(key)).copied()
+        self.places.get(&*span::unescape(key)).copied()
     }
 
     /// The place of the column `name`, which is added if it is new.
@@ -150,15 +149,5 @@ pub(super) fn placeholders(settings: &OutputSettings) -> Vec<String> {
     match settings.types.as_slice() {
         [] => vec![VALUE.to_owned()],
         types => types.iter().map(|(name, _)| name.clone()).collect(),
-    }
-}
-
-/// A string's text as UTF-8, or any other value's JSON.
-#[inline]
-pub(super) fn text(value: &[u8]) -> Cow<'_, [u8]> {
-    match span::unescape(value) {
-        // Only `span::text` replaces half a surrogate pair, whose three-byte form starts like this.
-        Cow::Owned(bytes) if bytes.contains(&0xed) => span::text(value).into_owned().into_bytes().into(),
-        bytes => bytes,
     }
 }

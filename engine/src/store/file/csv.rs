@@ -6,7 +6,7 @@ use flumen_codecs::json::span;
 use flumen_codecs::{Block, short};
 use serde::{Deserialize, Serialize};
 
-use crate::store::columns::{self, Columns};
+use crate::store::columns::Columns;
 use crate::store::{Error, Format, Formulas, OutputSettings, Result};
 
 const BOM: &str = "\u{feff}";
@@ -84,7 +84,7 @@ impl Csv {
                         short::append(out, source, short::place(source, inner))
                     }
                     [b'"', ..] => {
-                        self.guarded += u64::from(dialect.write_text(&columns::text(value), guard, out))
+                        self.guarded += u64::from(dialect.write_text(&span::unescape(value), guard, out))
                     }
                     [b'{' | b'[', ..] => _ = dialect.write_text(value, false, out),
                     [b'n', ..] => {}

@@ -8,7 +8,7 @@ use super::chunk::{Chunk, Encoder};
 use super::column::Column;
 use super::schema::{Fields, Leaf, Node, Shape};
 use crate::store::Result;
-use crate::store::columns::{self, Columns, VALUE_KEY};
+use crate::store::columns::{Columns, VALUE_KEY};
 use crate::store::number::{self, Fixed, Short};
 use crate::store::seen::Seen;
 use crate::store::types::{days, microseconds};
@@ -218,7 +218,7 @@ fn any_scalar(column: &mut Column, seen: Option<&mut Seen>, value: &[u8]) -> Opt
         Leaf::Decimal { precision, scale } => {
             column.push_fixed(Fixed::parse(value)?.scaled(precision, scale)?.to_be_bytes());
         }
-        Leaf::Text => column.push_bytes(&columns::text(value))?,
+        Leaf::Text => column.push_bytes(&span::unescape(value))?,
         Leaf::Json => column.push_bytes(value)?,
         Leaf::Timestamp => column.push_fixed(microseconds(&span::unescape(value))?.to_le_bytes()),
         Leaf::Date => column.push_fixed(days(&span::unescape(value))?.to_le_bytes()),

@@ -12,8 +12,8 @@ use super::qualified;
 use super::session::Session;
 use super::value::Reading;
 use crate::secret::Secret;
+use crate::store::Result;
 use crate::store::input::{Collector, Select};
-use crate::store::{Result, columns};
 
 pub(in crate::store) fn read(url: &Secret, select: &Select, out: &mut Collector) -> Result<()> {
     let session = Session::connect(url)?;
@@ -70,7 +70,7 @@ impl ToSql for Parameter<'_> {
                 Reading::Exact.write_array(self.0, &mut literal);
                 out.extend_from_slice(&literal);
             }
-            _ => out.extend_from_slice(&columns::text(self.0)),
+            _ => out.extend_from_slice(&span::unescape(self.0)),
         }
         Ok(IsNull::No)
     }

@@ -4,10 +4,10 @@ use flumen_codecs::json::span::{self, Kind};
 use jiff::civil::Time;
 use jiff::fmt::temporal::Pieces;
 
+use crate::store::ColumnType;
 use crate::store::number::{self, Fixed};
 use crate::store::seen::{Family, Seen};
 use crate::store::table::Types;
-use crate::store::{ColumnType, columns};
 
 pub(super) struct Postgres;
 
@@ -101,7 +101,7 @@ impl Reading {
                 element.write_array(value, &mut literal)?;
                 escape(&literal, out)?;
             }
-            _ => escape(Some(columns::text(value)).filter(|text| self.keeps(text))?.as_ref(), out)?,
+            _ => escape(Some(span::unescape(value)).filter(|text| self.keeps(text))?.as_ref(), out)?,
         }
         Some(())
     }
@@ -115,7 +115,7 @@ impl Reading {
                 out.extend(b"NULL");
                 continue;
             }
-            let text = if *self == Self::Json { element.into() } else { columns::text(element) };
+            let text = if *self == Self::Json { element.into() } else { span::unescape(element) };
             self.keeps(&text).then(|| out.push(b'"'))?;
             text.iter().for_each(|&byte| {
                 out.extend(matches!(byte, b'"' | b'\\').then_some(b'\\').into_iter().chain([byte]))

@@ -7,7 +7,7 @@ use rusqlite::types::{Assign, ToSql, ValueRef};
 
 use crate::store::seen::{Family, Seen};
 use crate::store::table::Types;
-use crate::store::{ColumnType, columns, number};
+use crate::store::{ColumnType, number};
 
 /// A column without a type keeps every value as it is given.
 const ANY: &str = "";
@@ -72,7 +72,7 @@ impl Affinity {
                 return Some(Bound::Plain(ValueRef::Integer((value == b"true").into())));
             }
             _ if given == Some(ColumnType::Json) => value.into(),
-            _ => columns::text(value),
+            _ => span::unescape(value),
         };
         let is_number = match self {
             Self::Text => false,
