@@ -170,7 +170,11 @@ fn header_index(shapes: &[Shape]) -> Result<usize, String> {
     let is_title = match (header.after_blank, index) {
         (true, 1) => true,
         (true, _) => !below.is_empty() || is_padded,
-        (false, _) if is_padded && header.cells > 2 => has_names && (index == 1 || !below.is_empty()),
+        // The first row may be a header that names only one column.
+        (false, 1) if is_padded && header.cells > 2 => {
+            has_names && (differs_from_data || below.iter().any(|shape| shape.has_number))
+        }
+        (false, _) if is_padded && header.cells > 2 => has_names && !below.is_empty(),
         (false, 1) => {
             has_names && !below.is_empty() && (differs_from_data || first.has_space || header.cells > 2)
         }

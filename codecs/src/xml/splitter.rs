@@ -110,7 +110,7 @@ impl Framer for Splitter {
 /// Tells an empty list from a wrong path, since XML spells both as nothing.
 ///
 /// The list is empty if only the path's last step or a predicate finds nothing, and nothing there looks like what
-/// was meant: the same name in another case or with another prefix, or a run of elements that have fields.
+/// was meant: the same name in another case or with another prefix, a name near it, or a run of elements.
 fn check_absence(path: &XPath, start: Node) -> Result<(), Error> {
     let Some(location) = path.location() else { return Ok(()) };
     let reach = |len: usize| {
@@ -138,7 +138,9 @@ fn check_absence(path: &XPath, start: Node) -> Result<(), Error> {
     let mut seen = HashSet::new();
     let has_other_list = step.predicates.is_empty()
         && found.iter().any(|&element| {
-            element.first_element_child().is_some() && !seen.insert(markup::written_name(element))
+            is_near(element, &name.local, is_anywhere)
+                || element.first_element_child().is_some() && !seen.insert(markup::written_name(element))
+                || starts_run(element)
         });
     if !is_misspelt && !is_container && !has_other_list {
         return Ok(());
@@ -155,4 +157,23 @@ fn check_absence(path: &XPath, start: Node) -> Result<(), Error> {
         message += &format!("; if it is right and may be absent, write `{path}[true()]`");
     }
     Err(Error::new(ErrorKind::NoMatch, Place::default(), message))
+}
+
+/// Whether `name` may be a slip for that of `element`. Its plural is a count, or the holder of a list that `//`
+/// would have searched.
+fn is_near(element: TreeNode, name: &str, is_anywhere: bool) -> bool {
+    let (own, name) = (element.tag_name().name().to_lowercase(), name.to_lowercase());
+    let is_plural = ["s", "es"].iter().any(|ending| own.strip_suffix(ending) == Some(&name));
+    if is_plural || own.strip_suffix("ies").is_some_and(|stem| name.strip_suffix('y') == Some(stem)) {
+        return !is_anywhere && element.first_element_child().is_some();
+    }
+    own.len().abs_diff(name.len()) <= name.len()
+        && 4 * strsim::osa_distance(&own, &name) <= own.len().max(name.len())
+}
+
+/// Whether the next element has the same name, and not one that a feed repeats in describing itself.
+fn starts_run(element: TreeNode) -> bool {
+    let name = element.tag_name();
+    element.next_sibling_element().is_some_and(|next| next.tag_name() == name)
+        && !["link", "category"].iter().any(|usual| name.name().eq_ignore_ascii_case(usual))
 }

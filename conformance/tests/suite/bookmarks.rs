@@ -169,3 +169,63 @@ fn a_bookmark_that_no_record_has_fails_before_rows_are_appended() {
     sandbox.job(&job).run().assert_code(1).assert_says("found no value at `$.updated`");
     assert!(!sandbox.exists("o.csv"));
 }
+
+#[test]
+fn a_run_that_adds_rows_never_replaces_a_file_of_them() {
+    for extension in ["json", "parquet"] {
+        let (sandbox, server) = (Sandbox::new(), Server::start(news));
+        let output = format!("[output]\npath = \"{{{{ run.started | date('%C') }}}}.{extension}\"");
+        let job = job(&server, &format!("[[step]]\n{SINCE}\n{BY_ID}\n{output}"));
+        let name = format!("20.{extension}");
+        sandbox.job(&job).run().assert_success();
+        let first = std::fs::read(sandbox.path(&name)).unwrap();
+        sandbox.job(&job).run().assert_code(1).assert_says(&format!("{name} exists"));
+        sandbox.job(&job).args(["-o", &name]).run().assert_code(1).assert_says("exists");
+        assert_eq!(std::fs::read(sandbox.path(&name)).unwrap(), first);
+        std::fs::remove_file(sandbox.path(&name)).unwrap();
+        sandbox.job(&job).run().assert_success();
+        assert_eq!(since(&server), ["0", "3"]);
+    }
+}
+
+#[test]
+fn every_spelling_of_a_file_has_the_same_state() {
+    let (sandbox, server) = (with_input(0..1), Server::start(news));
+    sandbox.write("sub/empty", "");
+    let job = over_input(&server, &format!("{SINCE}\n{BY_ID}\n[output]\npath = 'o.csv'"));
+    for flags in [
+        &[][..],
+        &["-o", "o.csv"],
+        &["-o", "sub/../o.csv", "-i", "./in.ndjson"],
+        &["-o", "p.csv"],
+        &["-o", "sub/../p.csv"],
+    ] {
+        sandbox.job(&job).args(flags).run().assert_success();
+    }
+    assert_eq!(since(&server), ["0", "3", "6", "0", "3"]);
+}
+
+#[test]
+fn a_range_goes_on_from_a_bookmark() {
+    // The second window fails once, and so does the last capture.
+    let server = Server::start(|request| match (request.path(), request.number("since"), request.repeats) {
+        ("/done", _, 0) | (_, Some(10), 0) => Reply::empty(400),
+        (_, since, _) => Reply::json(json!({"id": since})),
+    });
+    let sandbox = Sandbox::new();
+    let job = job(
+        &server,
+        "[input]\nrange = { from = '{{ bookmark.at }}', to = '{{ var.last.body.id | default(0) }}', step = 10 }
+        [[step]]\nname = 'last'\nmode = 'capture'\nurl = '/'\nquery = { since = 25 }
+        [[step]]\nurl = '/list'\nquery = { since = '{{ row.start }}' }\nconcurrency = 1
+        bookmark = { at = { value = 'row.end', start = 0 } }
+        [[step]]\nname = 'done'\nmode = 'capture'\nurl = '/done'\n[output]\npath = 'out.ndjson'",
+    );
+    for code in [1, 1, 0, 0] {
+        sandbox.job(&job).run().assert_code(code);
+    }
+    sandbox.job(job.replace("since = 25", "since = 40")).run().assert_success();
+    assert_eq!(ids(&sandbox.read("out.ndjson")), [0, 10, 20, 25, 35]);
+    let refused = sandbox.job(job.replace(", start = 0", "")).run();
+    assert_eq!(refused.assert_code(2).stderr.matches("one value for the whole run").count(), 1);
+}

@@ -200,3 +200,21 @@ fn saved_pages_are_followed_and_never_overwrite_each_other() {
         .assert_code(1)
         .assert_says("two different responses");
 }
+
+#[test]
+fn an_xml_path_that_misses_the_records_is_no_empty_page() {
+    let cases = [
+        ("<r><item>1</item></r>", "/r/itm", 1),
+        ("<r><item>1</item></r>", "//itm", 1),
+        ("<r><item n='1'/><item n='2'/></r>", "/r/row", 1),
+        ("<r><items><item/></items></r>", "/r/item", 1),
+        ("<r/>", "/r/item", 0),
+        ("<r><items>0</items><page>3</page><link/><link/></r>", "/r/item", 0),
+        ("<entries><total>0</total></entries>", "//entry", 0),
+    ];
+    for (body, path, code) in cases {
+        let server = Server::start(move |_| Reply::new("application/xml", body));
+        let job = format!("[[step]]\nurl = '{}'\nrecords = '{path}'", server.url("/"));
+        Sandbox::new().job(job).run().assert_code(code).assert_says(["0 rows", " item"][code as usize]);
+    }
+}

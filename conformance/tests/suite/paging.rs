@@ -447,3 +447,26 @@ fn elements_without_a_record_never_pass_for_the_end() {
         }
     }
 }
+
+#[test]
+fn numbers_in_the_request_are_where_paging_starts() {
+    let cases = [
+        ("url = '/x'\nquery = { limit = 20 }\npaginate.type = 'offset'", Ok("/x?limit=20&offset=0")),
+        ("url = '/x?page=2'\npaginate.type = 'page'", Ok("/x?page=2")),
+        ("url = '/x?n=5'\npaginate = { type = 'page', size_into = 'query.n' }", Ok("/x?n=5&page=1")),
+        ("url = '/x?page=2'\npaginate = { type = 'page', first = 3 }", Err("`first = 3`")),
+        ("url = '/x?page={{ row.id }}'\npaginate.type = 'page'", Err("paging sets `query.page`")),
+        (
+            "url = '/x'\njson.n = 5\npaginate = { type = 'offset', size = 9, size_into = 'body.n' }",
+            Err("`size = 9`"),
+        ),
+    ];
+    for (step, expected) in cases {
+        let server = Server::start(|_| Reply::json("[]"));
+        let outcome = crate::rows::with_input(0..1).job(crate::rows::over_input(&server, step)).run();
+        match expected {
+            Ok(target) => assert_eq!(server.targets(), [target], "{}", outcome.stderr),
+            Err(why) => _ = outcome.assert_code(2).assert_says(why),
+        }
+    }
+}

@@ -208,3 +208,22 @@ fn a_request_that_fails_after_its_first_rows_fails_the_run() {
         "url = '/'\nrecords = '$.rows'\npaginate = { type = 'cursor', from = '$.next' }\non_error = 'skip'";
     with_input(0..1).job(over_input(&server, step)).run().assert_code(1).assert_says("already left");
 }
+
+#[test]
+fn the_printed_replay_adds_to_an_output_that_cannot_be_appended_to() {
+    for (output, flags) in
+        [("path = 'o.json'", &[][..]), ("write = 'replace'\npath = 'p.csv'", &["-o", "o.json"])]
+    {
+        let server = Server::start(|request| match (request.number("id"), request.repeats) {
+            (Some(1), 0) => Reply::empty(404),
+            _ => Reply::json("{}"),
+        });
+        let sandbox = with_input(0..2);
+        let job = over_input(&server, &format!("{ENRICH}\non_error = 'reject'\n[output]\n{output}"));
+        let outcome = sandbox.job(&job).args(flags).run();
+        let (_, command) = outcome.assert_success().stderr.split_once("mended: flumen ").unwrap();
+        sandbox.flumen(command.split_whitespace()).run().assert_success();
+        let rows = |name| serde_json::from_str::<serde_json::Value>(&sandbox.read(name)).unwrap();
+        assert_eq!([rows("o.json"), rows("o-replay1.json")], [json!([{"id": 0}]), json!([{"id": 1}])]);
+    }
+}

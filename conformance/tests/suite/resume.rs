@@ -196,7 +196,7 @@ fn a_limit_that_has_dropped_rows_cannot_be_lifted() {
     let (sandbox, server) = (with_input(0..9), failing_once(|request| request.index == 2, conflict, accept));
     let job = over_input(&server, SEND);
     sandbox.job(&job).args(["--limit", "4"]).run().assert_code(1);
-    sandbox.job(&job).run().assert_code(1).assert_says("it was 4");
+    sandbox.job(&job).run().assert_code(1).assert_says("reached its limit of 4 rows");
     sandbox.job(&job).args(["--limit", "4"]).run().assert_success();
     assert_eq!(received(&server), [0, 1, 2, 2, 3]);
 }

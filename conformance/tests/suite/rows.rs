@@ -320,3 +320,21 @@ fn httpbin_enriches_typed_rows_and_fills_http_fields_on_errors() {
     }
     assert_eq!(rows.iter().map(|row| row["_error"].is_string()).collect::<Vec<_>>(), [false, true]);
 }
+
+#[test]
+fn a_csv_input_is_not_misread_in_silence() {
+    let run = |csv: &str, setting: &str| {
+        let sandbox = Sandbox::new();
+        sandbox.write("in.csv", csv);
+        sandbox.job(format!("[input]\npath = 'in.csv'\n{setting}")).run()
+    };
+    run("name,,\nbob,x,y\nal,z,w\n", "").assert_code(1).assert_says("`skip_lines`");
+    run("Sales,,\nname,q1,q2\nal,1,2\n", "")
+        .assert_success()
+        .assert_rows([r#"{"name":"al","q1":"1","q2":"2"}"#]);
+    for name in ["stat", "row.stat", "$.stat"] {
+        let outcome = run("id,status\n1,a\n", &format!("where = \"{name} = 'a'\""));
+        outcome.assert_code(1).assert_says("`where` names `stat`, but the columns are: id, status");
+    }
+    assert_eq!(run("id,Status\n1,a\n2,b\n", "where = \"status = 'a'\"").assert_success().rows().len(), 1);
+}

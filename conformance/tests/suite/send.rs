@@ -242,3 +242,40 @@ fn json_server_gives_back_what_was_sent() {
         .run();
     assert_eq!(read.assert_success().values(), (1..=45).map(row).collect::<Vec<_>>());
 }
+
+#[test]
+fn lines_of_json_are_escaped_as_json() {
+    let bulk = ("{\"_id\":\"{{ id }}\"}\n{{ row }}", "{\"_id\":\"a\\\"b\"}\n{\"id\":\"a\\\"b\"}\n");
+    for ((body, sent), layout) in
+        [(bulk, ", as = 'ndjson'"), (bulk, ""), (("{{ id }}", "\"a\\\"b\"\n"), ", as = 'ndjson'")]
+    {
+        let (sandbox, server) = (Sandbox::new(), Server::start(|_| Reply::empty(204)));
+        sandbox.write("in.ndjson", r#"{"id":"a\"b"}"#);
+        let step = format!("{SEND}\nbody = '''{body}'''\nbatch = {{ size = 3{layout} }}");
+        sandbox.job(over_input(&server, &step)).run().assert_success();
+        let request = &server.requests()[0];
+        assert_eq!((request.header("content-type"), request.text()), (Some("application/x-ndjson"), sent));
+    }
+}
+
+#[test]
+fn settings_that_could_never_work_are_refused_before_a_request() {
+    let server = Server::start(|_| Reply::empty(204));
+    for (setting, advice) in [
+        ("on = [{ status = 404, error = 'transport', action = 'skip' }]", "one rule for `status`"),
+        ("batch = { size = 2 }\nquery = { ids = '{{ batch }}' }", "`batch.wrap`"),
+        ("where = 'id > 0'", "`[input]`"),
+    ] {
+        let job = over_input(&server, &format!("{SEND}\n{setting}"));
+        with_input(0..2).job(job).run().assert_code(2).assert_says(advice);
+    }
+}
+
+#[test]
+fn a_continued_send_says_what_was_sent() {
+    let server = Server::start(|request| Reply::empty(if ids_in(request) == [2] { 400 } else { 204 }));
+    let (sandbox, job) = (with_input(0..4), over_input(&server, SEND));
+    sandbox.job(&job).run().assert_code(1);
+    sandbox.job(&job).run().assert_says("2 rows sent");
+    sandbox.job(&job).args(["--limit", "1"]).run().assert_code(1).assert_says("this run has a limit of 1");
+}

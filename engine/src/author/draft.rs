@@ -148,6 +148,12 @@ impl Table {
         self.0.is_empty()
     }
 
+    /// The text under `key`.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        let entry = self.0.iter().find(|entry| entry.key == key)?;
+        if let Value::Text(text) = &entry.value { Some(text) } else { None }
+    }
+
     /// Each entry, and whether it is in force. TOML refuses a key that comes twice.
     fn entries(&self) -> impl Iterator<Item = (&Entry, bool)> {
         let mut seen = std::collections::HashSet::new();

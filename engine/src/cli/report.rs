@@ -10,12 +10,15 @@ use super::console::{BAD, DOUBTFUL, GOOD, NOTABLE, failed, label, say, usage, wa
 use super::words::{bytes, count, duration, grouped, rough};
 use crate::author::curl::quote;
 use crate::run::{Counts, Outcome, Summary};
+use crate::secret;
 
 /// How a run was started, for the advice on what to do next.
 #[derive(Debug, Default)]
 pub(super) struct Invocation {
     /// The command that names the job and its state.
     pub command: String,
+    /// `--output`, which `command` leaves out.
+    pub output: Option<PathBuf>,
     pub is_quiet: bool,
     pub is_restart: bool,
 }
@@ -44,8 +47,12 @@ pub(super) fn report(summary: &Summary, invocation: &Invocation) -> Exit {
     }
     if let (Some(path), Outcome::Complete) = (&summary.rejects_path, summary.outcome) {
         let (rejected, command) = (count(summary.rejected, "rejected row"), &invocation.command);
+        let output = summary.replay_output.as_ref().or(invocation.output.as_ref());
+        let output = output.map_or(String::new(), |path| {
+            format!(" --output {}", quote(&secret::mask(&path.to_string_lossy())))
+        });
         warn(format_args!(
-            "{rejected} in {path}; once the cause is mended: {command} --replay {}",
+            "{rejected} in {path}; once the cause is mended: {command}{output} --replay {}",
             quote(path)
         ));
     }

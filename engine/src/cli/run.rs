@@ -96,7 +96,8 @@ pub(super) fn run(Arguments { job, replay, shard, run }: Arguments) -> Result<Ex
     command.extend(shard.map(|Shard { index, count }| format!(" --shard {index}/{count}")));
     let files =
         [Some(&job.job), job.input.as_ref(), job.output.as_ref(), job.state.as_ref(), replay.as_ref()];
-    let runner = Runner::new(&run, command, files.into_iter().flatten())?;
+    let mut runner = Runner::new(&run, command, files.into_iter().flatten())?;
+    runner.invocation.output.clone_from(&job.output);
     let loaded = job.load(Overrides { replay, shard, ..runner.overrides.clone() });
     runner.complete(loaded)
 }
@@ -121,7 +122,7 @@ impl Runner {
             runtime: runtime()?,
             overrides: Overrides { limit, restart: restart.unwrap_or_default(), ..Overrides::default() },
             console: Console::new(if quiet { Level::Warning } else { levels[usize::from(verbose.min(2))] }),
-            invocation: Invocation { command, is_quiet: quiet, is_restart: restart.is_some() },
+            invocation: Invocation { command, output: None, is_quiet: quiet, is_restart: restart.is_some() },
             summary: summary.as_deref().map(SummaryFile::open).transpose()?,
             watcher: Watcher::start(control.clone(), !quiet)?,
             control,
@@ -181,7 +182,7 @@ impl JobArguments {
             let value = if secret::is_secret_name(name) { secret::MASK } else { value };
             command += &format!(" --var {}", word(&format!("{name}={value}")));
         }
-        for (flag, path) in [("--input", &self.input), ("--output", &self.output), ("--state", &self.state)] {
+        for (flag, path) in [("--input", &self.input), ("--state", &self.state)] {
             command.extend(path.iter().map(|path| format!(" {flag} {}", word(&path.to_string_lossy()))));
         }
         command

@@ -64,12 +64,12 @@ impl Identity {
         let values: Vec<_> = needs.filter_map(|need| value_of(reader, need)).collect();
         let place = |table, given: &Option<PathBuf>| {
             let written = |key| reader.root.get(table)?.get(key)?.scalar().map(without_login);
-            given.as_deref().map(absolute).ok_or(["path", "database", "table"].map(written))
+            given.as_deref().map(in_real_folder).ok_or(["path", "database", "table"].map(written))
         };
         let shard = overrides.shard.map(|shard| (shard.index, shard.count));
         let setup =
             hash(&(values, place("input", &overrides.input), place("output", &overrides.output), shard));
-        let replay = overrides.replay.as_deref().map(absolute);
+        let replay = overrides.replay.as_deref().map(in_real_folder);
         Self { setup, fingerprint: hash(&(digest.hasher.finish(), setup, replay)), needs: digest.needs }
     }
 }
@@ -135,8 +135,13 @@ pub(super) fn hash(value: &impl Hash) -> u64 {
     hasher.finish()
 }
 
-pub(super) fn absolute(path: &Path) -> PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+/// `path` from the root, with the links and `..` resolved in as much of its folder as exists.
+pub(super) fn in_real_folder(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let resolve = |folder: &Path| Some(folder.canonicalize().ok()?.join(path.strip_prefix(folder).ok()?));
+    // The folder of a process's descriptors has its ID in it.
+    let real = path.ancestors().skip(1).find_map(resolve).filter(|real| !real.starts_with("/proc"));
+    real.unwrap_or(path)
 }
 
 /// `text` without the user and password of a URL in it.

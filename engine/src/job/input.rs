@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use flumen_codecs::charset::Transcoder;
+use flumen_codecs::json::Key;
 
-use super::node::Node;
+use super::node::{Node, Value};
 use super::problem::Problem;
 use super::reader::Reader;
 use super::scope::{Rows, Sees};
 use crate::exchange::plan::{Action, FaultKind, Policy, StepPlan};
+use crate::expr::{self, Condition, JsonTemplate, Reference, Root, Scope, Template};
 use crate::run::plan::InputPlan;
 use crate::store::input::{FileSettings, InputSettings, QuerySettings, Range, Select, Source};
 use crate::store::{ColumnType, Database, Format};
@@ -39,8 +41,9 @@ impl Reader<'_> {
             Some(path) => Some(self.file(self.given_path(path, "--input"), node)),
             None => self.source(node),
         };
+        let tested = filter.iter().flat_map(Condition::references).filter_map(column_of).collect();
         Some(InputPlan {
-            settings: InputSettings { source: source?, types },
+            settings: InputSettings { source: source?, types, tested },
             filter,
             limit,
             shard: self.overrides.shard,
@@ -52,7 +55,7 @@ impl Reader<'_> {
     pub fn replay(&self) -> Option<InputSettings> {
         let path = self.given_path(self.overrides.replay.as_ref()?, "--replay");
         let file = FileSettings { path, format: Some(Format::Ndjson), ..FileSettings::default() };
-        Some(InputSettings { source: Source::File(file), types: Vec::new() })
+        Some(InputSettings { source: Source::File(file), ..InputSettings::default() })
     }
 
     /// The file that `option` names, or `None` for standard input.
@@ -98,7 +101,7 @@ impl Reader<'_> {
                     .or_else(|| self.required(node, "table", "\"orders\""))?;
                 let select = match what.name.as_str() {
                     "table" => Select::Table(self.text(what)?),
-                    _ => Select::Query(self.constant(what, |query, scope| query.sql(scope))?),
+                    _ => Select::Query(self.with_bookmarks(what, |query, scope| query.sql(scope))?),
                 };
                 Some(Source::Query(QuerySettings { database: database?, select }))
             }
@@ -154,10 +157,49 @@ impl Reader<'_> {
     }
 
     fn range(&self, node: &Node) -> Option<Range> {
-        let [from, to] = [("from", "0"), ("to", "1000")]
-            .map(|(key, example)| self.constant_json(self.required(node, key, example)?));
+        let bound = |node: &Node| match node.value {
+            Value::Text(_) => {
+                self.with_bookmarks(node, |text, scope| JsonTemplate::Text(text.clone()).json(scope))
+            }
+            _ => self.constant_json(node),
+        };
+        let [from, to] =
+            [("from", "0"), ("to", "1000")].map(|(key, example)| bound(self.required(node, key, example)?));
         let step = node.get("step").map_or(Some(b"1".into()), |step| self.constant_json(step));
         self.accept(node, Range::new(&from?, &to?, &step?))
+    }
+
+    /// Renders a setting that may also read bookmarks, as they stood when the run began.
+    fn with_bookmarks<T>(
+        &self,
+        node: &Node,
+        render: impl FnOnce(&Template, &Scope) -> Result<T, expr::Error>,
+    ) -> Option<T> {
+        let template = self.parse_template(node)?;
+        let sees = Sees { bookmarks: Some(&self.bookmark_names()), ..Sees::default() };
+        self.check_template(node, &template, &sees).then_some(())?;
+        let mut globals = self.globals.clone();
+        for reference in template.references().filter(|reference| reference.root() == Root::Bookmark) {
+            let name = reference.name()?;
+            let mut steps = self.root.items_of("step").iter();
+            let (step, bookmark) = steps.find_map(|step| Some((step, step.get("bookmark")?.get(name)?)))?;
+            // A run that continues must find the same input.
+            let is_steady = bookmark.get("per").is_none() && !self.follows(step);
+            let Some(start) = bookmark.get("start").filter(|_| is_steady) else {
+                return self.fail(
+                    node.span,
+                    format!("the input needs `{reference}` to have one value for the whole run"),
+                    "give the bookmark a `start` and no `per`, on a step without `stream.follow`",
+                );
+            };
+            let is_unordered = |step| self.get(step, "ordered", Self::flag) == Some(false);
+            if bookmark.get("value").is_some() && self.root.items_of("step").iter().any(is_unordered) {
+                let message = format!("with `ordered = false`, `{reference}` may not come from the last row");
+                return self.fail(node.span, message, "remove `ordered`, or keep the bookmark by `max`");
+            }
+            globals.bookmarks.entry(name.into()).or_insert(self.constant_json(start)?.into());
+        }
+        self.accept(node, render(&template, &Scope::new(&globals)))
     }
 
     /// The `format` of an input or output.
@@ -188,6 +230,15 @@ impl Reader<'_> {
         };
         self.accept(node, Database::parse(&text, &self.dir(node)))
     }
+}
+
+/// The column of an input row that `reference` starts from.
+fn column_of(reference: &Reference) -> Option<String> {
+    let keys = match reference.root() {
+        Root::Column | Root::Row => reference.keys(),
+        _ => reference.path()?.keys()?,
+    };
+    if let Key::Name(name) = keys.first()? { Some(name.clone()) } else { None }
 }
 
 /// What the step does with a record that is not valid.

@@ -98,10 +98,18 @@ impl Job {
         Self::new(Source::new("job".into(), dir.as_ref(), text), None, overrides)
     }
 
-    fn new(source: Source, stem: Option<&str>, overrides: Overrides) -> Result<Self, Diagnostics> {
+    fn new(source: Source, stem: Option<&str>, mut overrides: Overrides) -> Result<Self, Diagnostics> {
         let mut sources = vec![source];
         let root = source::gather(&mut sources, &overrides)
             .map_err(|problems| Diagnostics::new(problems, &sources))?;
+
+        // Naming the job's own input or output changes nothing, least of all which state it has.
+        let reader = Reader::new(&sources, &root, &overrides, &overrides.globals(), Stage::Outline);
+        let other = |table, given: &Option<PathBuf>| {
+            given.clone().filter(|given| reader.is_own(table, given) != Some(true))
+        };
+        (overrides.input, overrides.output) =
+            (other("input", &overrides.input), other("output", &overrides.output));
 
         let reader = Reader::new(&sources, &root, &overrides, &overrides.globals(), Stage::Outline);
         let layout = reader.layout();

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::identity::absolute;
+use super::identity::in_real_folder;
 use super::node::{Node, Span};
 use super::reader::Reader;
 use super::vars::Need;
@@ -35,7 +35,7 @@ impl Reader<'_> {
         let modes =
             [("replace", WriteMode::Replace), ("append", WriteMode::Append), ("merge", WriteMode::Merge)];
         // A replay has only some of the rows, so it must not replace the rest.
-        let is_replay = self.overrides.replay.is_some() && given.is_none();
+        let is_replay = self.overrides.replay.is_some();
         let write =
             self.choose(node, "write", &modes).filter(|write| !is_replay || *write != WriteMode::Replace);
         let types = self.types(node);
@@ -151,25 +151,35 @@ impl Reader<'_> {
             );
         }
         let path = self.for_shard(path);
-        let mut write =
+        let write =
             write.unwrap_or(if flow.adds_because.is_some() { WriteMode::Append } else { WriteMode::Replace });
-        if write == WriteMode::Append && !format.can_append() {
-            let is_new =
-                written.map_or_else(|| !path.exists(), |written| self.needs(written).contains(&Need::Run));
-            if !is_new {
-                let why = flow
-                    .adds_because
-                    .map_or(String::new(), |reason| format!("this run {reason}, so it adds rows, and "));
-                let kind = if format == Format::Parquet { "a Parquet file" } else { "a JSON array" };
-                let help = match written {
-                    Some(_) => "put {{ run.started }} in the name, or write NDJSON, CSV or a table",
-                    None => "give `--output` a name that is not taken",
-                };
-                self.error(at, format!("{why}{kind} cannot be appended to"), help);
-            }
-            write = WriteMode::Replace;
+        let must_be_new = write == WriteMode::Append && !format.can_append();
+        if must_be_new && written.is_some_and(|written| !self.needs(written).contains(&Need::Run)) {
+            let why = flow
+                .adds_because
+                .map_or(String::new(), |reason| format!("this run {reason}, so it adds rows, and "));
+            let kind = if format == Format::Parquet { "a Parquet file" } else { "a JSON array" };
+            let help = "put {{ run.started }} in the name, or write NDJSON, CSV or a table";
+            self.error(at, format!("{why}{kind} cannot be appended to"), help);
         }
-        Some(OutputSettings { format, write, ..OutputSettings::file(path) })
+        let write = if must_be_new { WriteMode::Replace } else { write };
+        Some(OutputSettings { format, write, must_be_new, ..OutputSettings::file(path) })
+    }
+
+    /// Whether `given` is another spelling of what the job's `table`, "input" or "output", names itself.
+    pub fn is_own(&self, table: &str, given: &Path) -> Option<bool> {
+        let setting = |key| self.root.get(table)?.get(key);
+        let is_given = |own: &Path, given: &Path| real(own) == real(given);
+        Some(match (setting("path"), setting("database"), table) {
+            (Some(path), ..) => is_given(&self.path(path)?, given),
+            (None, Some(own), "output") => {
+                match (self.database(own)?, Database::parse(given.to_str()?, Path::new("")).ok()?) {
+                    (Database::Sqlite(own), Database::Sqlite(given)) => is_given(&own, &given),
+                    (own, given) => own == given,
+                }
+            }
+            _ => table == "output" && given == "-",
+        })
     }
 
     /// `[rejects]`, for a job called `name`. `adds` says that a run does not replace what earlier runs did.
@@ -230,13 +240,13 @@ fn is_special(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
+/// The file that `path` leads to, present or not.
+fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| in_real_folder(path))
+}
+
 /// What is equal for two spellings of one target. `None` for a device, which can be shared.
 fn place_of(target: &Target) -> Option<(PathBuf, String)> {
-    let real = |path: &Path| {
-        let absolute = absolute(path);
-        let in_real_folder = || Some(absolute.parent()?.canonicalize().ok()?.join(absolute.file_name()?));
-        absolute.canonicalize().ok().or_else(in_real_folder).unwrap_or(absolute)
-    };
     match target {
         Target::Stdout => Some(Default::default()),
         Target::File(path) => (!is_special(path)).then(|| (real(path), String::new())),

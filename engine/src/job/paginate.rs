@@ -1,12 +1,13 @@
 //! A step's `paginate`.
 
-use flumen_codecs::json::Path;
+use flumen_codecs::json::{Key, Path};
 
-use super::node::Node;
+use super::node::{Node, Value};
 use super::reader::Reader;
 use super::step::Place;
 use crate::exchange::plan::{Mode, Paging, PagingKind, PagingPlan};
 use crate::exchange::request::{NextPlan, RequestPlan, Slot};
+use crate::expr::{Escape, Reference, Root, Scope};
 use crate::paging::Unit;
 
 #[derive(Clone, Copy)]
@@ -111,22 +112,101 @@ impl Reader<'_> {
             Type::Counted(unit) => {
                 only(&["into", "first", "size", "size_into"]);
                 let by_offset = unit == Unit::Records;
-                match (node.get("size"), node.get("size_into")) {
+                let size_into = slot("size_into", by_offset.then_some("query.limit"));
+                let into = slot("into", Some(if by_offset { "query.offset" } else { "query.page" }));
+                let first = self.number(node, "first", into.as_ref(), place, Self::count);
+                let size = self.number(node, "size", size_into.as_ref(), place, Self::positive);
+                match (node.get("size"), &size_into) {
                     (Some(_), None) if !by_offset => {
                         _ = self.required(node, "size_into", "\"query.per_page\"");
                     }
-                    (None, Some(_)) if !by_offset => _ = self.required(node, "size", "100"),
+                    (None, Some(slot)) if !by_offset && self.written(slot, place).is_empty() => {
+                        _ = self.required(node, "size", "100");
+                    }
                     _ => {}
                 }
                 Some(PagingKind::Counted {
                     unit,
-                    first: self.get(node, "first", Self::count).unwrap_or(u64::from(!by_offset)),
-                    size: self.get(node, "size", Self::positive).or(by_offset.then_some(100)),
-                    size_into: slot("size_into", by_offset.then_some("query.limit")),
-                    into: slot("into", Some(if by_offset { "query.offset" } else { "query.page" }))?,
+                    first: first.unwrap_or(u64::from(!by_offset)),
+                    size: size.or(by_offset.then_some(100)),
+                    size_into,
+                    into: into?,
                 })
             }
         }
+    }
+
+    /// The `key` of `paginate`, or else the number that the request itself has in the `slot` which that fills.
+    fn number(
+        &self,
+        paginate: &Node,
+        key: &str,
+        slot: Option<&Slot>,
+        place: &Place,
+        read: fn(&Self, &Node) -> Option<u64>,
+    ) -> Option<u64> {
+        let mut number = self.get(paginate, key, read);
+        let Some(slot) = slot else { return number };
+        for (written, is_own) in self.written(slot, place) {
+            if !is_own && number.is_some() {
+                break;
+            }
+            let is_fixed = |reference: &Reference| {
+                matches!(reference.root(), Root::Literal | Root::Var | Root::Env | Root::Run)
+            };
+            if !self.parse_template(&written).is_some_and(|text| text.references().all(is_fixed)) {
+                let help = format!("remove it, and give one number for the whole run as `paginate.{key}`");
+                return self.fail(
+                    written.span,
+                    format!("paging sets `{slot}`, so this would not be sent"),
+                    help,
+                );
+            }
+            match (number, read(self, &written)) {
+                (Some(one), Some(other)) if one != other => {
+                    let message = format!("`{slot}` is {other} here, but paging has `{key} = {one}`");
+                    return self.fail(written.span, message, "keep one of the two");
+                }
+                (one, other) => number = one.or(other),
+            }
+        }
+        number
+    }
+
+    /// What the request has in `slot` before paging fills it, and whether the step says so or only its connection.
+    fn written(&self, slot: &Slot, place: &Place) -> Vec<(Node, bool)> {
+        let under = |owner: &Node| match slot {
+            Slot::Query(name) => owner.get("query")?.get(name).cloned(),
+            Slot::Header(name) => {
+                let mut headers = owner.entries_of("headers").iter();
+                headers.find(|header| header.name.eq_ignore_ascii_case(name.as_str())).cloned()
+            }
+            Slot::Body(keys) => {
+                let body = owner.get("json").or(owner.get("form"))?;
+                let value = keys.iter().try_fold(body, |holder, key| match key {
+                    Key::Name(name) => holder.get(name),
+                    Key::Index(index) => holder.items().get(*index),
+                });
+                value.cloned()
+            }
+        };
+        let in_url = match (slot, place.step.get("url")) {
+            (Slot::Query(name), Some(url)) => self.parameter(url, name, place),
+            _ => None,
+        };
+        let own = under(place.step).into_iter().chain(in_url).map(|node| (node, true));
+        own.chain(place.connection.and_then(under).map(|node| (node, false))).collect()
+    }
+
+    /// The value of the query parameter `name` in `url`.
+    fn parameter(&self, url: &Node, name: &str, place: &Place) -> Option<Node> {
+        let template = Some(self.template(url, &place.sees)).filter(|template| template.is_constant());
+        let whole =
+            template.and_then(|template| template.string(&Scope::new(&self.globals), Escape::Url).ok());
+        let text = whole.as_deref().filter(|whole| whole.contains('?')).or(url.scalar())?;
+        let query = text.split('#').next()?.split_once('?')?.1;
+        let (_, value) = form_urlencoded::parse(query.as_bytes()).find(|(own, _)| own == name)?;
+        Some(Node { name: name.into(), value: Value::Text(value.into_owned()), ..*url })
     }
 
     fn slot(&self, node: &Node, paginate: &Node, place: &Place) -> Option<Slot> {

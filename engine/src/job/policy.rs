@@ -129,9 +129,17 @@ impl Reader<'_> {
         ];
         let mut actions = vec![("accept", Action::Accept), ("restart", Action::Restart)];
         actions.extend(POLICIES.map(|(name, policy)| (name, Action::Apply(policy))));
+        let errors = self.list(node, "error", |_, kind| self.choice(kind, &kinds));
+        if has(&["status"]) && errors.contains(&FaultKind::Transport) {
+            self.error(
+                node.nearest("error").span,
+                "a `transport` error has no status, and all that a rule gives must match",
+                "write one rule for `status` and another for `error`",
+            );
+        }
         Rule {
             statuses: self.list(node, "status", Self::status_pattern),
-            errors: self.list(node, "error", |_, kind| self.choice(kind, &kinds)),
+            errors,
             when: self.get(node, "when", |_, when| self.condition(when, sees)),
             retry: self.get(node, "retry", Self::flag),
             action: self.choose(node, "action", &actions),

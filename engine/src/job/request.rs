@@ -3,12 +3,12 @@
 use super::node::Node;
 use super::problem::Problem;
 use super::reader::Reader;
-use super::scope::Sees;
+use super::scope::{Rows, Sees};
 use super::step::Place;
 use crate::client::{Settings, Trust};
 use crate::exchange::plan::{Batching, IdempotencyKey, Mode, Results};
 use crate::exchange::request::{BatchPlan, BodyPlan, Compress, Layout, RequestPlan, RequestSettings};
-use crate::expr::{self, JsonTemplate, Root};
+use crate::expr::{self, JsonTemplate, Reference, Root};
 
 pub(super) const BODY_KEYS: [&str; 5] = ["json", "form", "body", "body_base64", "body_file"];
 
@@ -133,6 +133,9 @@ impl Reader<'_> {
                 "add `mode = \"send\"`, or read the response with `records`",
             );
         }
+        if matches!(place.rows, Rows::Unknown) {
+            self.refuse_gaps(place.step);
+        }
         let results = |_: &Self, results: &Node| {
             let each = self.required(results, "each", "\"$.items[*]\"").and_then(|each| self.json_path(each));
             let status = self.required(results, "status", "\"$.status\"")?;
@@ -144,6 +147,21 @@ impl Reader<'_> {
             bytes: self.get(batch, "bytes", Self::size),
             wait: self.get(batch, "wait", Self::duration),
             results: self.get(batch, "results", results),
+        }
+    }
+
+    /// Reports `{{ batch }}` in the parts of a request that are rendered for each row.
+    fn refuse_gaps(&self, step: &Node) {
+        let parts =
+            ["url", "query", "matrix", "headers"].iter().chain(&BODY_KEYS).filter_map(|key| step.get(key));
+        for node in parts.flat_map(Node::leaves) {
+            if self.parse_template(node).is_some_and(|text| text.references().any(Reference::is_batch)) {
+                self.error(
+                    node.find("batch"),
+                    "`batch` cannot be used here: rows are joined only in the body",
+                    "`{{ batch }}` belongs in `batch.wrap`; for a column of that name, write `row.batch`",
+                );
+            }
         }
     }
 

@@ -239,7 +239,10 @@ impl Reader<'_> {
                 "a step can use it if its connection's `auth` is oauth2 or google",
             ),
             Root::Bookmark => match sees.bookmarks {
-                None => out("bookmarks are not read here", "a step's request and conditions can use them"),
+                None => out(
+                    "bookmarks are not read here",
+                    "a step's request and conditions can use them, and an input's `range` and `query`",
+                ),
                 Some(names) if names.contains(&name) => true,
                 Some(names) => {
                     let help = match closest(name, names.iter().copied()) {

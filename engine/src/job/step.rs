@@ -65,7 +65,7 @@ impl Reader<'_> {
     }
 
     /// The names of all the job's bookmarks.
-    fn bookmark_names(&self) -> Vec<&str> {
+    pub fn bookmark_names(&self) -> Vec<&str> {
         let bookmarks = self.root.items_of("step").iter().flat_map(|step| step.entries_of("bookmark"));
         bookmarks.map(|bookmark| bookmark.name.as_str()).collect()
     }
@@ -163,12 +163,16 @@ impl Reader<'_> {
         let refused: &[&str] = match place.mode {
             Mode::Fetch => &[],
             Mode::Enrich => &["batch", "stream", "total"],
-            Mode::Send => &["split", "stream", "total", "bookmark", "columns", "where", "save", "poll"],
+            Mode::Send => &["split", "stream", "total", "bookmark", "columns", "save", "poll"],
             Mode::Capture => {
                 &["batch", "stream", "total", "bookmark", "save", "limit", "output", "concurrency", "ordered"]
             }
         };
         self.refuse_in_mode(place, refused);
+        if place.mode == Mode::Send {
+            let help = "to choose the rows that are sent, put it under `[input]`, or on the step before";
+            self.refuse(step, &["where"], "with `mode = \"send\"`", help);
+        }
         if place.mode == Mode::Capture && step.get("fields").is_none() {
             let help = "it chooses the record that `fields` read; add them";
             self.refuse(

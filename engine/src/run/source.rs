@@ -173,6 +173,10 @@ impl plan::Source {
         self.replay.is_none() && matches!(origin, Some(input::Source::File(_) | input::Source::Range(_)))
     }
 
+    pub(super) fn is_range(&self) -> bool {
+        matches!(self.settings().map(|settings| &settings.source), Some(input::Source::Range(_)))
+    }
+
     /// Whether the same position always gives the same rows.
     pub(super) fn repeats(&self) -> bool {
         self.is_stored() && !self.is_fleeting()

@@ -1,6 +1,7 @@
 //! What a run reports when it ends.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use flumen_codecs::json::span::{self, Kind};
@@ -48,6 +49,9 @@ pub struct Summary {
     pub guarded_formulas: u64,
     /// Where the rejects are, if there are any.
     pub rejects_path: Option<String>,
+    /// The file that a replay of them can write, if it could not append to the output.
+    #[serde(skip)]
+    pub replay_output: Option<PathBuf>,
     /// The variables, captured ones too.
     pub vars: BTreeMap<String, Box<RawValue>>,
     /// The steps that began, in order.

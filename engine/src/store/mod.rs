@@ -31,6 +31,7 @@ mod types;
 mod writer;
 
 pub use error::{Error, Result};
+pub use file::regular_file;
 pub use output::Report;
 pub use settings::{Compression, Database, Format, Formulas, OutputSettings, Target, WriteMode};
 pub use state::StateFile;

@@ -17,6 +17,8 @@ pub struct OutputSettings {
     pub compression: Option<Compression>,
     /// What becomes of the rows that are already there.
     pub write: WriteMode,
+    /// The run adds rows to those of earlier runs by writing a file of its own, so it may not replace one.
+    pub must_be_new: bool,
     /// The columns whose type is given rather than inferred.
     pub types: Vec<(String, ColumnType)>,
     /// What CSV and TSV do with text that a spreadsheet would run.

@@ -68,6 +68,10 @@ impl Request {
             return;
         };
         let doubt = doubt.or((!is_list).then_some("set `records` first"));
+        if doubt.is_none() && matches!(paginate.text("type"), Some("offset" | "page")) {
+            let slots = ["into", "size_into"].into_iter().filter_map(|key| paginate.text(key));
+            slots.filter_map(|slot| slot.strip_prefix("query.")).for_each(|name| self.leave_to_paging(name));
+        }
         self.response.add("paginate", paginate).enabled(doubt.is_none()).comment(doubt.unwrap_or_default());
         if doubt.is_some() {
             self.note(

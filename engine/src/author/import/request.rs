@@ -79,6 +79,15 @@ impl Request {
         reference
     }
 
+    /// Drops a query parameter that paging sets, with its variable.
+    pub fn leave_to_paging(&mut self, name: &str) {
+        for Parameter { value, .. } in self.query.0.extract_if(.., |own| own.enabled && own.name == name) {
+            if let Value::Text(text) = value {
+                self.vars.retain(|var| text != format!("{{{{ var.{} }}}}", var.name));
+            }
+        }
+    }
+
     /// Adds a header as it was sent. Credentials become `auth` where they can.
     pub fn header(&mut self, name: &str, value: &Text, enabled: bool) {
         let (name, value) = (name.trim(), value.trim());

@@ -204,6 +204,8 @@ fn paging_is_set_where_it_is_plain_and_else_suggested() {
         listing(json!([query("page", json!({}))]), json!({"data": list})),
         &["# paginate = ", "only the first is read"],
     );
+    let required = |name| json!({"name": name, "in": "query", "required": true, "example": 7});
+    assert_has(listing(json!([required("skip"), required("top")]), json!({"data": list})), &["size = 100"]);
     assert_has(listing(json!([]), json!({"name": {}, "tags": list})), &["# records = "]);
     assert_has(listing(json!([]), json!({"data": list, "links": list})), &["\nrecords = \"$.data\""]);
     assert_has(

@@ -177,11 +177,11 @@ fn suggested_type(settings: &RequestSettings) -> &'static str {
         Some(Layout::Delimiter(delimiter)) => delimiter.ends_with('\n') && delimiter.trim().is_empty(),
         layout => *layout == Some(Layout::Ndjson),
     });
-    let in_array = settings.batch.as_ref().is_some_and(|batch| batch.layout == Some(Layout::Array));
-    match suggested {
-        media::JSON if in_lines => media::NDJSON,
-        "text" if in_array => media::JSON,
-        other => other,
+    match (suggested, settings.batch.as_ref().and_then(|batch| batch.layout.as_ref())) {
+        (media::JSON, _) if in_lines => media::NDJSON,
+        ("text" | media::XML, Some(Layout::Ndjson)) => media::NDJSON,
+        ("text" | media::NDJSON, Some(Layout::Array)) => media::JSON,
+        (other, _) => other,
     }
 }
 
@@ -196,7 +196,12 @@ fn type_of_text(text: &Template) -> &'static str {
     match outline {
         _ if text.literal() == Some("") => "",
         _ if is_json(outline) => media::JSON,
-        _ if !outline.is_empty() && outline.lines().all(is_json) => media::NDJSON,
+        // A line may also be a placeholder alone.
+        _ if outline.lines().any(is_json)
+            && outline.lines().all(|line| is_json(line) || matches!(line.trim(), "" | "0")) =>
+        {
+            media::NDJSON
+        }
         _ if outline.starts_with('<') && outline.ends_with('>') => media::XML,
         _ => "text",
     }

@@ -228,8 +228,16 @@ impl Session<'_> {
         }
         self.show_counts();
         let (started, written) = (&self.run.started, self.run.rows.written);
-        self.shared
-            .notice(Level::Info, || format!("continuing the run of {started}, after {written} rows written"));
+        let stages = &self.run.rows.stages;
+        let acked = !journal.is_empty() || stages.iter().any(|stage| !stage.acks.is_empty());
+        let done = match stages.iter().map(|stage| stage.counts.sent).sum::<u64>() {
+            // The journal knows of rows that were sent after the checkpoint.
+            0 if acked => "the rows already sent".into(),
+            0 => format!("{written} rows written"),
+            sent if acked => format!("at least {sent} rows sent"),
+            sent => format!("{sent} rows sent"),
+        };
+        self.shared.notice(Level::Info, || format!("continuing the run of {started}, after {done}"));
         Ok(journal)
     }
 

@@ -8,7 +8,11 @@ use crate::run::saved::{Entry, Phase};
 impl Session<'_> {
     /// Checks the input where reading on from the checkpoint would not: past it, or once all rows are written.
     pub(super) async fn confirm_input(&mut self, journal: &[Entry]) -> Result<(), Halt> {
-        let source = self.planner.pipeline(&self.globals).map_err(Halt::Failed)?.source;
+        let source = self.pipeline()?.source;
+        // A range depends only on the job and on bookmarks, which have moved by now.
+        if matches!(self.run.phase, Phase::Captures(_)) && source.is_range() {
+            return Ok(());
+        }
         let (saved, is_over) = (&mut self.run.rows.source, self.run.phase != Phase::Rows);
         // The journal knows rows by their number, which must still stand for the same rows.
         let journalled = journal.iter().filter_map(|(_, _, position)| *position);
@@ -38,8 +42,15 @@ impl Session<'_> {
     pub(super) fn confirm_limits(&mut self, driver: &Driver) -> Result<(), Halt> {
         for ((new, counted), &old) in driver.limits().zip(&self.run.limits) {
             if new != old && new.into_iter().chain(old).any(|limit| counted >= limit) {
-                let old = old.map_or("none".into(), |limit| limit.to_string());
-                return Err(Halt::Stale(format!("a limit has changed too late; it was {old}")));
+                return Err(Halt::Stale(match (old.filter(|&old| counted >= old), new) {
+                    (Some(old), _) => {
+                        format!("it had reached its limit of {old} rows, and this run has another")
+                    }
+                    (None, new) => format!(
+                        "it has {counted} rows already, and this run has a limit of {}",
+                        new.unwrap_or_default()
+                    ),
+                }));
             }
         }
         self.run.limits = driver.limits().map(|(limit, _)| limit).collect();

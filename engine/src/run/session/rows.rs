@@ -9,8 +9,9 @@ use crate::run::source::Source;
 use crate::run::stage::Stage;
 use crate::run::{Halt, bookmarks, rejects};
 use crate::secret;
-use crate::store::{OutputSettings, StateFile, Store, Target, WriteMode};
+use crate::store::{OutputSettings, StateFile, Store, Target, WriteMode, regular_file};
 use std::future::poll_fn;
+use std::path::PathBuf;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context as TaskContext, Poll};
@@ -29,9 +30,16 @@ impl Session<'_> {
         state: Option<StateFile>,
         journal: Vec<saved::Entry>,
     ) -> Result<(), Halt> {
-        let pipeline = self.planner.pipeline(&self.globals).map_err(Halt::Failed)?;
+        let pipeline = self.pipeline()?;
         self.run.keeps_rejects |= pipeline.may_reject;
         let (settings, outputs) = self.lay_out(&pipeline);
+        // Once it is publishing, the file that is there may be the run's own.
+        if self.run.phase == Phase::Rows {
+            settings.iter().try_for_each(spare_earlier_rows)?;
+        }
+        if self.options.hooks.tap.is_none() {
+            self.summary.replay_output = replay_output(&pipeline.output);
+        }
         let unpublished = rejects::unpublished(&pipeline.rejects);
         if self.run.keeps_rejects && state.is_some() && !self.found_unfinished {
             rejects::spare_unpublished(&pipeline.rejects)?;
@@ -124,6 +132,15 @@ impl Session<'_> {
         self.summary.guarded_formulas = reports.iter().map(|report| report.formulas_guarded).sum();
         driver.stages.iter_mut().for_each(|stage| stage.occurrences.remove());
         Ok(())
+    }
+
+    /// The way of the rows, for an input that may read the stored bookmarks.
+    pub(super) fn pipeline(&self) -> Result<Pipeline, Halt> {
+        let mut globals = self.globals.clone();
+        for (name, values) in &self.saved.bookmarks {
+            globals.bookmarks.extend(values.get("").map(|value| (name.clone(), value.clone().into())));
+        }
+        self.planner.pipeline(&globals).map_err(Halt::Failed)
     }
 
     /// Polls the driver to its end, with a checkpoint first and then at every interval.
@@ -245,6 +262,31 @@ impl Session<'_> {
             failed_status: self.run.failed_status,
         })
     }
+}
+
+/// Fails if a run that adds rows would replace a file of them.
+fn spare_earlier_rows(output: &OutputSettings) -> Result<(), Halt> {
+    match regular_file(&output.target) {
+        Some(path) if output.must_be_new && path.exists() => Err(Halt::Failed(format!(
+            "{} exists, and this run adds rows, but its format cannot be appended to; move the file, give each \
+                 run its own name (`{{{{ run.started }}}}` changes every second), or write NDJSON, CSV or a table",
+            output.target
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// A free name beside `output`, if a replay could not append to that.
+fn replay_output(output: &OutputSettings) -> Option<PathBuf> {
+    let Target::File(path) = &output.target else { return None };
+    let name = path
+        .file_name()?
+        .to_str()
+        .filter(|_| !output.format.can_append() && regular_file(&output.target).is_some())?;
+    let (stem, extensions) = name.split_at(name.find('.').unwrap_or(name.len()));
+    let mut names =
+        (1..u16::MAX).map(|count| path.with_file_name(format!("{stem}-replay{count}{extensions}")));
+    names.find(|path| !path.exists())
 }
 
 /// The bookmarks that move at each checkpoint: those of feeds, unless a later step's limit may drop their rows.

@@ -30,7 +30,7 @@ pub(super) fn open(opening: Opening) -> Result<Box<dyn Sink>> {
 }
 
 /// The regular file, present or not, that `target` leads to. `None` for what can be neither renamed nor cut.
-pub(super) fn regular_file(target: &Target) -> Option<PathBuf> {
+pub fn regular_file(target: &Target) -> Option<PathBuf> {
     let Target::File(path) = target else { return None };
     let is_descriptor =
         ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|name| path.starts_with(name));

@@ -52,7 +52,7 @@ pub enum Item {
 impl InputSettings {
     /// Converts one row that was read earlier by `types`, or gives `None` if it does not fit them.
     pub fn convert(&self, row: &[u8]) -> Option<Block> {
-        let (mut types, mut items) = (Types::new(&self.types), Vec::new());
+        let (mut types, mut items) = (Types::new(self), Vec::new());
         let columns: Vec<_> = span::members(row).map(|(key, _)| span::text(key).into_owned()).collect();
         if matches!(&self.source, Source::File(file) if matches!(file.format(), Some(Format::Csv | Format::Tsv)))
         {
@@ -111,7 +111,7 @@ impl Reader {
     /// If the items before `from` are not those that it was taken after, an error that
     /// [`is_changed`](Error::is_changed) comes in place of the first item.
     pub fn open(settings: &InputSettings, limits: Limits, from: Option<Position>) -> Result<Self> {
-        let types = Types::new(&settings.types);
+        let types = Types::new(settings);
         let rows: Box<dyn Rows> = match &settings.source {
             Source::Query(query) => Box::new(query::Query::open(query, types, limits)?),
             Source::Range(range) => Box::new(range::Steps::new(range.clone(), types)?),

@@ -14,13 +14,15 @@ pub struct InputSettings {
     pub source: Source,
     /// The columns to convert. A row with a value that does not fit is invalid.
     pub types: Vec<(String, ColumnType)>,
+    /// The columns that `where` tests. An input that lists its columns must have them.
+    pub tested: Vec<String>,
 }
 
 impl InputSettings {
     /// A file, read as its name and content suggest.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         let file = FileSettings { path: Some(path.into()), ..FileSettings::default() };
-        Self { source: Source::File(file), types: Vec::new() }
+        Self { source: Source::File(file), ..Self::default() }
     }
 }
 

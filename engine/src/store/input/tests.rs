@@ -37,7 +37,11 @@ async fn read_with(
     let path = folder.path().join(name);
     std::fs::write(&path, bytes).unwrap();
     let types = types.iter().map(|(name, kind)| (name.to_string(), kind.parse().unwrap())).collect();
-    let settings = InputSettings { source: Source::File(FileSettings { path: Some(path), ..file }), types };
+    let settings = InputSettings {
+        source: Source::File(FileSettings { path: Some(path), ..file }),
+        types,
+        tested: Vec::new(),
+    };
     drain(open(&settings, None)).await.0.join("\n").replace(&format!("{}/", folder.path().display()), "")
 }
 
@@ -178,7 +182,7 @@ async fn a_pipe_never_blocks_and_resumes_only_on_the_same_rows() {
 
 async fn range(from: &str, to: &str, step: &str) -> Result<String, String> {
     let source = Source::Range(Range::new(from.as_bytes(), to.as_bytes(), step.as_bytes())?);
-    let (rows, _) = drain(open(&InputSettings { source, types: Vec::new() }, None)).await;
+    let (rows, _) = drain(open(&InputSettings { source, ..InputSettings::default() }, None)).await;
     Ok(rows.join(" ").replace("{\"start\":", "").replace(",\"end\":", "..").replace(['}', '"'], ""))
 }
 

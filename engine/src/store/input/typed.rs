@@ -3,32 +3,35 @@
 use flumen_codecs::json::{self, span};
 use flumen_codecs::{Block, BlockBuilder, Limits};
 
-use super::{Error, Item, Result};
+use super::{Error, InputSettings, Item, Result};
 use crate::secret;
 use crate::store::ColumnType;
 use crate::store::types::cast_row;
 
 pub(super) struct Types {
     columns: Vec<(String, ColumnType)>,
+    tested: Vec<String>,
     /// Whether every value is the text of a cell.
     are_cells: bool,
 }
 
 impl Types {
-    pub(super) fn new(columns: &[(String, ColumnType)]) -> Self {
-        Self { columns: columns.to_vec(), are_cells: false }
+    pub(super) fn new(settings: &InputSettings) -> Self {
+        Self { columns: settings.types.clone(), tested: settings.tested.clone(), are_cells: false }
     }
 
     /// Matches the names with the columns that the input has, in any letter case if that is unambiguous.
     pub(super) fn bind(&mut self, present: &[String], are_cells: bool) -> Result<()> {
         self.are_cells = are_cells;
-        for (name, _) in self.columns.iter_mut().filter(|(name, _)| !present.contains(name)) {
+        let typed = self.columns.iter_mut().map(|(name, _)| ("types", name));
+        let names = typed.chain(self.tested.iter_mut().map(|name| ("where", name)));
+        for (setting, name) in names.filter(|(_, name)| !present.contains(name)) {
             let mut alike =
                 present.iter().filter(|column| column.to_lowercase() == name.trim().to_lowercase());
             let (Some(only), None) = (alike.next(), alike.next()) else {
                 let present = present.join(", ");
                 return Err(Error::new(format_args!(
-                    "`types` names `{name}`, but the columns are: {present}"
+                    "`{setting}` names `{name}`, but the columns are: {present}"
                 )));
             };
             name.clone_from(only);
