@@ -263,12 +263,15 @@ fn records_are_not_guessed() {
     let chosen =
         sandbox.flumen(["get", &server.url("/x?n=1"), "--records", "$.users", "--field", "n=$.id", "-q"]);
     assert_eq!(chosen.run().assert_rows((0..3).map(|n| json!({"n": n}))).stderr, "");
+    let twice = sandbox.flumen(["get", &server.url("/x?n=1"), "--field", "n=$.a", "--field", "n=$.b"]);
+    twice.run().assert_code(2).assert_says("are called `n`");
 }
 
 #[test]
 fn a_doubtful_document_fails() {
     let cases = [
         (json!({"items": [], "orders": page(0)}), "$.items, $.orders"),
+        (json!([{"page": 1, "pages": 3}, page(0)]), "$, $[1]"),
         (json!({"values": ["a"], "orders": page(0)}), "$.values, $.orders"),
         (json!({"id": "request", "data": page(0), "has_more": true}), "more records"),
         (json!({"success": false, "error": {"info": "bad key"}}), "bad key"),

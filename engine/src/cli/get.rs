@@ -8,7 +8,7 @@ use flumen_codecs::json::Path;
 use parking_lot::Mutex;
 
 use super::Exit;
-use super::console::{NOTABLE, label, warn};
+use super::console::{NOTABLE, label, usage, warn};
 use super::request::{Probe, RequestArguments};
 use super::run::{RunArguments, Runner, pair, shown};
 use crate::author::detect::{self, Detection, Listing};
@@ -104,6 +104,10 @@ impl Arguments {
     fn draft(&self) -> Result<Draft, Exit> {
         let mut draft = self.request.draft("get")?;
         self.records.iter().for_each(|path| _ = draft.step.add("records", Value::literal(path)));
+        let mut names = std::collections::BTreeSet::new();
+        if let Some((name, _)) = self.fields.iter().find(|(name, _)| !names.insert(name)) {
+            return Err(usage(format_args!("two `--field`s are called `{name}`; give each its own name")));
+        }
         let fields = self.fields.iter();
         let fields =
             fields.fold(Table::default(), |table, (name, from)| table.with(name, Value::literal(from)));

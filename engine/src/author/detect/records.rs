@@ -43,6 +43,10 @@ struct Candidate {
 impl Records {
     /// Looks in the valid JSON `document` that the path of a URL gave. With `is_paged`, it shows a next page.
     pub fn find(document: &[u8], url_path: &str, is_paged: bool) -> Self {
+        // A pair of a header and a list is as likely an envelope as two records.
+        if span::elements(document).take(3).map(span::kind).eq([Kind::Object, Kind::Array]) {
+            return Self::Several(vec!["$".into(), "$[1]".into()]);
+        }
         let subject = url_path.rsplit('/').find(|segment| !segment.is_empty()).unwrap_or_default();
         let mut lists = Vec::new();
         gather(document, "$", subject.split('.').next().unwrap_or_default(), DEPTH, &mut lists);
