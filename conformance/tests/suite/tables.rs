@@ -95,6 +95,26 @@ fn postgres_merges_and_replaces_a_users_table_or_leaves_it_alone() {
 
 #[test]
 #[cfg_attr(not(peers), ignore = "needs ci/install")]
+fn postgres_is_not_left_to_round_or_trim() {
+    let postgres = Postgres::start();
+    let cases = [
+        ("numeric(5,-2)", json!(1250), "1200"),
+        ("varchar(3)", json!("abc "), "ab "),
+        ("interval", json!("0.1234567"), "1 year 2 mons 3 days 04:05:06.5"),
+        ("interval day", json!("24 hours"), "2 days"),
+        ("name", json!("n".repeat(64)), "n"),
+    ];
+    for (kind, changed, kept) in cases {
+        postgres.query(&format!("drop table if exists t; create table t (v {kind})"));
+        let put = |value| load(&postgres, "table = 't'", &[&json!({"v": value}).to_string()]);
+        put(changed).assert_code(1).assert_says("column `v`");
+        put(json!(kept)).assert_success();
+        assert_eq!(postgres.query("select v || '.' from t"), [format!("{kept}.")]);
+    }
+}
+
+#[test]
+#[cfg_attr(not(peers), ignore = "needs ci/install")]
 fn postgres_has_every_row_once_after_kills_and_a_lost_connection() {
     let postgres = Postgres::start();
     let server = pages(150, Duration::from_millis(10));

@@ -153,6 +153,11 @@ impl Fixed {
         self.exponent.min(0).unsigned_abs()
     }
 
+    /// Whether rounding to `scale` digits after the point, or before it if that is negative, leaves it as it is.
+    pub(super) fn has_scale(self, scale: i32) -> bool {
+        self.digits == 0 || self.exponent.saturating_add(scale) >= 0
+    }
+
     /// How many digits it needs before the point.
     pub(super) fn whole_digits(self) -> u32 {
         self.digits

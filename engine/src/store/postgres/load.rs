@@ -9,14 +9,12 @@ use tokio_postgres::types::Type;
 
 use super::qualified;
 use super::session::Session;
-use super::value::{Postgres, Reading};
+use super::value::{MAX_NAME, Postgres, Reading};
 use crate::secret::Secret;
 use crate::store::table::{self, Column, Destination, Load, MEND, Origin, PROGRESS, list, quoted};
 use crate::store::types::misfit;
 use crate::store::{Error, Result};
 
-/// The server cuts longer names short.
-const MAX_NAME: usize = 63;
 const CHUNK: usize = 128 << 10;
 /// Jobs that share a database take turns to create and alter tables, under this advisory lock.
 const LOCK: i64 = i64::from_be_bytes(*b"\0\0flumen");

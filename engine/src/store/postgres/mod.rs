@@ -1,5 +1,6 @@
 //! PostgreSQL tables and queries.
 
+mod interval;
 mod load;
 mod read;
 mod session;

@@ -4,10 +4,14 @@ use flumen_codecs::json::span::{self, Kind};
 use jiff::civil::Time;
 use jiff::fmt::temporal::Pieces;
 
+use super::interval::Step;
 use crate::store::ColumnType;
 use crate::store::number::{self, Fixed};
 use crate::store::seen::{Family, Seen};
 use crate::store::table::Types;
+
+/// The server cuts longer names short.
+pub(super) const MAX_NAME: usize = 63;
 
 pub(super) struct Postgres;
 
@@ -57,13 +61,19 @@ pub(super) enum Reading {
     Json,
     Single,
     Double,
-    /// Rounds to this many digits after the point.
-    Scaled(u32),
+    /// Rounds to this many digits after the point, or before it if that is negative.
+    Scaled(i32),
+    /// Drops the spaces beyond this many characters.
+    Characters(usize),
+    /// Drops all beyond this many bytes.
+    Bytes(usize),
+    Interval(Step),
     Date,
-    /// Rounds to `digits` of a second, and ignores an offset unless it is `zoned`.
+    /// Rounds to `digits` of a second, and ignores an offset unless it is `zoned`, and a date unless `dated`.
     Timestamp {
         digits: u32,
         zoned: bool,
+        dated: bool,
     },
     Array(Box<Reading>),
 }
@@ -74,7 +84,9 @@ impl Reading {
         if let Some(element) = kind.strip_suffix("[]") {
             return Self::Array(Self::of(element, None).into());
         }
-        let size = kind.split(['(', ')']).nth(1).and_then(|size| size.rsplit(',').next()?.parse().ok());
+        let size: Option<i32> =
+            kind.split(['(', ')']).nth(1).and_then(|size| size.rsplit(',').next()?.parse().ok());
+        let digits = size.map_or(6, i32::unsigned_abs);
         match kind.split(['(', ' ']).next().unwrap_or_default() {
             "json" | "jsonb" => Self::Json,
             "real" | "double" if given == Some(ColumnType::Float) => Self::Exact,
@@ -82,9 +94,13 @@ impl Reading {
             "double" => Self::Double,
             "numeric" => size.map_or(Self::Exact, Self::Scaled),
             "money" => Self::Scaled(2),
+            "character" => size.map_or(Self::Exact, |most| Self::Characters(most.unsigned_abs() as usize)),
+            "name" => Self::Bytes(MAX_NAME),
+            "\"char\"" => Self::Bytes(1),
+            "interval" => Self::Interval(Step::of(kind, digits)),
             "date" => Self::Date,
-            "timestamp" | "time" => {
-                Self::Timestamp { digits: size.unwrap_or(6), zoned: !kind.contains("without") }
+            name @ ("timestamp" | "time") => {
+                Self::Timestamp { digits, zoned: !kind.contains("without"), dated: name != "time" }
             }
             _ => Self::Exact,
         }
@@ -140,12 +156,19 @@ impl Reading {
                 span::compare_numbers(text, format!("{:e}", double as f32).as_bytes()).is_eq()
             }),
             Self::Double => number::double(text).is_some(),
-            Self::Scaled(scale) => Fixed::parse(text).is_some_and(|fixed| fixed.scale() <= scale),
+            Self::Scaled(scale) => Fixed::parse(text).is_some_and(|fixed| fixed.has_scale(scale)),
+            // The server itself refuses any other text that is too long.
+            Self::Characters(most) => {
+                !text.ends_with(b" ") || String::from_utf8_lossy(text).chars().count() <= most
+            }
+            Self::Bytes(most) => text.len() <= most,
+            Self::Interval(step) => step.keeps(text),
             Self::Date => match Pieces::parse(text) {
                 Ok(time) => time.time().is_none_or(|time| time == Time::MIN),
                 Err(_) => !text.contains(&b':'),
             },
-            Self::Timestamp { digits, zoned } => {
+            Self::Timestamp { dated: false, .. } if Pieces::parse(text).is_ok() => false,
+            Self::Timestamp { digits, zoned, .. } => {
                 let (fraction, zone) = after_seconds(text);
                 fraction.iter().skip(digits as usize).all(|&digit| digit == b'0') && (zoned || is_utc(zone))
             }
@@ -197,6 +220,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_interval_is_refused_if_it_is_finer_than_its_type() {
+        let cases: [(_, &[_], &[_]); 6] = [
+            (
+                "interval",
+                &["90", "1.5 hours ago", "1 year 2 mons -3 days +04:05:06.789", "P1Y2M3DT4H5M6.5S", "5us"],
+                &["0.1234567", "00:00:00.1234567", "PT0.0000001S", "1.55 years", "1e-7"],
+            ),
+            ("interval(0)", &["2000 ms", "1:02:03.0"], &["1.5", "1500 ms", "1:02.5"]),
+            ("interval day to second(1)", &["3 4:05:06.7"], &["3 4:05:06.78"]),
+            ("interval hour to minute", &["90", "1:30", "120 s"], &["1:30:15", "1.5"]),
+            ("interval day", &["3", "2 weeks", "P1M"], &["1 day 03:00", "24 hours", "1.5", "PT1M"]),
+            ("interval year to month", &["1-2", "1.5 years"], &["30 days", "3 0:00", "P0001-02-03"]),
+        ];
+        for (kind, kept, changed) in cases {
+            let keeps = |text: &str| Reading::of(kind, None).keeps(text.as_bytes());
+            kept.iter().for_each(|text| assert!(keeps(text), "{text} as {kind}"));
+            changed.iter().for_each(|text| assert!(!keeps(text), "{text} as {kind}"));
+        }
+    }
+
+    #[test]
     fn what_the_server_would_round_is_refused() {
         let cases = [
             ("text", r#""a\tb\\N\n""#, Some(r"a\tb\\N\n")),
@@ -219,6 +263,15 @@ mod tests {
             ("timestamp without time zone", r#""2026-01-02 03:00:00 +0200""#, None),
             ("timestamp without time zone", r#""2026-01-02T03:00+00:00""#, Some("2026-01-02T03:00+00:00")),
             ("timestamp without time zone", r#""20260102T030000+0200""#, None),
+            ("numeric(5,-2)", "1200", Some("1200")),
+            ("numeric(5,-2)", "0", Some("0")),
+            ("numeric(5,-2)", "1250", None),
+            ("character varying(3)", r#""éé ""#, Some("éé ")),
+            ("character varying(3)", r#""abc ""#, None),
+            ("character(2)[]", r#"["ab "]"#, None),
+            ("\"char\"", r#""ab""#, None),
+            ("time without time zone", r#""2026-01-02 03:00""#, None),
+            ("time without time zone", r#""03:00:00""#, Some("03:00:00")),
             ("real", "0.1", Some("0.1")),
             ("real", "16777217", None),
             ("double precision", "9007199254740993", None),
