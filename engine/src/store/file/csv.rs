@@ -28,6 +28,15 @@ pub(super) struct Dialect {
     bom: bool,
 }
 
+/// What a blank line is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Blank {
+    /// No record, as in any finished file.
+    Skipped,
+    /// A record of one null, in text that is not published yet.
+    Null,
+}
+
 /// What a [`Csv`] needs to carry on in the next run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct CsvMark {
@@ -73,7 +82,9 @@ impl Csv {
         self.columns.names().len()
     }
 
-    pub(super) fn encode(&mut self, block: &Block, out: &mut Vec<u8>) -> Result<()> {
+    /// A record of one null is a blank line, for [`pad`](Self::pad) to spell. Returns whether there is one.
+    pub(super) fn encode(&mut self, block: &Block, out: &mut Vec<u8>) -> Result<bool> {
+        let mut has_blank = false;
         let (dialect, guard) = (self.dialect, self.formulas == Formulas::Guard);
         let source = &block.bytes()[..];
         self.columns.each_row(block, |cells| {
@@ -93,14 +104,12 @@ impl Csv {
                 out.push(dialect.delimiter);
             }
             out.truncate(out.len() - cells.len().min(1));
-            // Readers skip an empty line.
-            if out.len() == start {
-                out.extend(b"\"\"");
-            }
+            has_blank |= out.len() == start;
             out.extend(dialect.crlf.then_some(b'\r'));
             out.push(b'\n');
             Ok(())
-        })
+        })?;
+        Ok(has_blank)
     }
 
     /// The line that names the columns. Nothing if there is none.
@@ -143,12 +152,22 @@ impl Csv {
     }
 
     /// Copies up to `limit` records, each filled with empty cells to the present width. Returns their number.
-    pub(super) fn pad(&self, text: &mut dyn BufRead, limit: u64, out: &mut dyn Write) -> io::Result<u64> {
+    pub(super) fn pad(
+        &self,
+        text: &mut dyn BufRead,
+        blank: Blank,
+        limit: u64,
+        out: &mut dyn Write,
+    ) -> io::Result<u64> {
         let (mut record, mut ends, mut copied) = (Vec::new(), Vec::new(), 0);
         while copied < limit && self.dialect.read_record(text, &mut record, &mut ends)? {
-            let Some(&end) = ends.last() else { continue };
+            let Some(end) = ends.last().copied().or((blank == Blank::Null).then_some(0)) else { continue };
             record.truncate(end);
-            record.resize(end + self.width().saturating_sub(ends.len()), self.dialect.delimiter);
+            record.resize(end + self.width().saturating_sub(ends.len().max(1)), self.dialect.delimiter);
+            // Readers skip an empty line.
+            if record.is_empty() {
+                record.extend(b"\"\"");
+            }
             record.extend_from_slice(self.dialect.terminator());
             out.write_all(&record)?;
             copied += 1;
@@ -210,6 +229,9 @@ impl Dialect {
                 break;
             }
         }
+        if quoted {
+            return Err(io::Error::other("it ends inside a quoted cell, so rows cannot be appended to it"));
+        }
         let line =
             record.strip_suffix(b"\n").map_or(&record[..], |line| line.strip_suffix(b"\r").unwrap_or(line));
         ends.extend((!line.is_empty()).then_some(line.len()));
@@ -253,7 +275,7 @@ mod tests {
         assert_eq!(csv.columns.names(), ["a,\"b", "=c", "d"]);
         assert_eq!(csv.header(), b"\xef\xbb\xbf\"a,\"\"b\",'=c,d\r\n");
         let mut padded = Vec::new();
-        assert_eq!(csv.pad(&mut text, u64::MAX, &mut padded).unwrap(), 2);
+        assert_eq!(csv.pad(&mut text, Blank::Skipped, u64::MAX, &mut padded).unwrap(), 2);
         assert_eq!(padded, b"\"x\n,\"\"\",5\" nail,\r\n1,,\r\n");
     }
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use flumen_codecs::Block;
 
+use super::csv::Blank;
 use super::encoder::Encoder;
 use super::stream::Stream;
 use crate::store::sink::{Effort, Opening, Prepared, Sink};
@@ -47,7 +48,7 @@ impl Direct {
     fn release(&mut self) -> Result<()> {
         if let (Some(held), Some(csv)) = (self.held.take(), &self.encoder.csv) {
             let mut text = csv.header();
-            csv.pad(&mut held.as_slice(), u64::MAX, &mut text)?;
+            csv.pad(&mut held.as_slice(), Blank::Null, u64::MAX, &mut text)?;
             self.out.write_all(&text)?;
         }
         Ok(self.out.flush()?)
@@ -65,6 +66,7 @@ impl Direct {
 impl Sink for Direct {
     fn write(&mut self, block: &Block) -> Result<()> {
         let width = self.encoder.width();
+        self.encoder.defers_nulls = self.held.is_some();
         self.encoder.encode(block)?;
         let text = self.encoder.text(block);
         if let Some(held) = &mut self.held {

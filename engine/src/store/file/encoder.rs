@@ -6,7 +6,7 @@ use std::io::{BufRead, BufWriter, Write};
 use flumen_codecs::Block;
 use serde::{Deserialize, Serialize};
 
-use super::csv::{Csv, CsvMark};
+use super::csv::{Blank, Csv, CsvMark};
 use super::stream::{self, Stream};
 use crate::store::{Compression, Format, OutputSettings, Result};
 
@@ -17,6 +17,10 @@ pub(super) struct Encoder {
     pub(super) compression: Option<Compression>,
     pub(super) csv: Option<Csv>,
     pub(super) rows: u64,
+    /// Whether a CSV record of one null stays a blank line, because the caller pads it once the width is known.
+    pub(super) defers_nulls: bool,
+    /// Whether the last block's text has such a line.
+    pub(super) has_blank: bool,
     text: Vec<u8>,
 }
 
@@ -37,6 +41,8 @@ impl Encoder {
             compression: settings.compression,
             csv,
             rows: 0,
+            defers_nulls: false,
+            has_blank: false,
             text: Vec::new(),
         })
     }
@@ -66,10 +72,12 @@ impl Encoder {
         self.text.clear();
         if let Some(csv) = &mut self.csv {
             let width = csv.width();
-            csv.encode(block, &mut self.text)?;
-            if csv.width() > width {
+            let has_blank = csv.encode(block, &mut self.text)?;
+            let is_deferred = self.defers_nulls && csv.width() <= 1;
+            self.has_blank = has_blank && is_deferred;
+            if !is_deferred && (has_blank || csv.width() > width) {
                 let ragged = std::mem::take(&mut self.text);
-                csv.pad(&mut ragged.as_slice(), u64::MAX, &mut self.text)?;
+                csv.pad(&mut ragged.as_slice(), Blank::Null, u64::MAX, &mut self.text)?;
             }
         } else if self.format == Format::Json {
             for (index, row) in (self.rows..).zip(block) {
@@ -112,8 +120,15 @@ impl Encoder {
         Ok(csv.read_header(&mut stream::read(file, 0, self.compression)?)?.0)
     }
 
+    /// How many records follow the header of `file`. Only CSV has any.
+    pub(super) fn records_of(&self, file: &File) -> Result<u64> {
+        let Some(csv) = &self.csv else { return Ok(0) };
+        let mut text = stream::read(file, 0, self.compression)?;
+        Ok(csv.pad(&mut text, Blank::Skipped, u64::MAX, &mut std::io::sink())?.saturating_sub(1))
+    }
+
     /// Writes the present header to `out`, then up to `limit` records of each source, widened to match it.
-    /// A source is a file and the length of its header, if that is known.
+    /// A source is a finished file, or a partial one with the length of its header.
     pub(super) fn widen(&self, sources: &[(&File, Option<u64>)], limit: u64, out: &File) -> Result<u64> {
         let Some(csv) = &self.csv else { return Ok(0) };
         let mut out = BufWriter::with_capacity(128 << 10, Stream::new(out, self.compression));
@@ -124,7 +139,7 @@ impl Encoder {
             if start.is_none() {
                 csv.read_header(&mut text)?;
             }
-            records += csv.pad(&mut text, limit, &mut out)?;
+            records += csv.pad(&mut text, start.map_or(Blank::Skipped, |_| Blank::Null), limit, &mut out)?;
         }
         out.flush()?;
         out.get_mut().end_member()?;

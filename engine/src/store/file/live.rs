@@ -87,14 +87,7 @@ impl Live {
         }
         let mut file = &self.out.target;
         file.write_all(&stream::missing_newline(file, self.settings.compression)?)?;
-        if let Some(csv) = &self.encoder.csv {
-            let lines = csv.pad(
-                &mut stream::read(file, 0, self.settings.compression)?,
-                u64::MAX,
-                &mut std::io::sink(),
-            )?;
-            self.earlier = lines.saturating_sub(1);
-        }
+        self.earlier = self.encoder.records_of(file)?;
         Ok(())
     }
 

@@ -117,6 +117,18 @@ impl Partial {
         }
     }
 
+    /// The output, if `plan` renamed a file to it and nothing has changed it since.
+    pub(super) fn renamed(&self, plan: &Plan) -> Result<Option<File>> {
+        match *plan {
+            Plan::Rename { rewritten, content }
+                if holds(&self.target, content)? && !holds(&self.source(rewritten), content)? =>
+            {
+                disk::existing(&self.target)
+            }
+            _ => Ok(None),
+        }
+    }
+
     /// Removes the file after a `complete` run, or if it is empty.
     pub(in crate::store) fn close(&self, complete: bool) -> Result<()> {
         if complete {

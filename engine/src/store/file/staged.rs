@@ -12,7 +12,7 @@ use super::publish::{Partial, Plan};
 use super::stream::{self, Stream};
 use crate::store::disk::{self, Extent};
 use crate::store::sink::{self, Effort, Opening, Prepared, Sink};
-use crate::store::{Error, Format, Result, WriteMode};
+use crate::store::{Error, Format, OutputSettings, Result, WriteMode};
 
 /// The kernel takes one large write for much less than many small ones.
 const BUFFER: usize = 512 << 10;
@@ -32,6 +32,7 @@ pub(super) struct Staged {
 /// The header of the partial file. Later records may be wider.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Header {
+    /// Zero once there is a blank line, which must be padded too.
     width: usize,
     len: u64,
 }
@@ -54,14 +55,18 @@ impl Staged {
             Some(Mark { plan: Some(plan), .. }) => partial.check(plan)?,
             Some(mark) => partial.rewind(mark.extent)?,
             None => {
-                if let Some(Ok(Mark { plan: Some(plan), .. })) = opening.mark.map(sink::read_mark) {
-                    partial.undo(&plan)?;
+                if let Some(Ok(Mark { plan: Some(plan), encoder, .. })) = opening.mark.map(sink::read_mark)
+                    && append
+                {
+                    take_back(&partial, &plan, &encoder, settings)?;
                 }
                 partial.file.set_len(0)?;
             }
         }
         let existing = if append { disk::existing(&partial.target)? } else { None };
         let mut encoder = Encoder::new(settings, existing.as_ref())?;
+        // To spell a deferred null takes a rewrite, which an append is to avoid.
+        encoder.defers_nulls = existing.is_none() || encoder.width() == 0;
         let (header, plan) = resumed.map_or((None, None), |mark| {
             encoder.restore(&mark.encoder);
             (mark.header, mark.plan)
@@ -100,7 +105,8 @@ impl Staged {
             }
             narrowest = narrowest.min(names.len());
         }
-        if narrowest < self.encoder.width() {
+        let has_records = self.encoder.csv.is_some() && self.encoder.rows > 0;
+        if narrowest < self.encoder.width().max(has_records.into()) {
             let old = existing.iter().map(|file| (file, None));
             let sources: Vec<_> = old.chain([(&self.partial.file, Some(header.len))]).collect();
             let wide = self.partial.rewrite()?;
@@ -114,10 +120,28 @@ impl Staged {
     }
 }
 
+/// Takes the rows of an abandoned run out of the file that it appended to, created or widened.
+fn take_back(partial: &Partial, plan: &Plan, mark: &EncoderMark, settings: &OutputSettings) -> Result<()> {
+    let Some(published) = partial.renamed(plan)? else { return partial.undo(plan) };
+    if matches!(plan, Plan::Rename { rewritten: false, .. }) {
+        return disk::remove(&partial.target);
+    }
+    let mut encoder = Encoder::new(settings, None)?;
+    encoder.restore(mark);
+    let earlier = encoder.records_of(&published)?.saturating_sub(encoder.rows);
+    let kept = partial.rewrite()?;
+    encoder.widen(&[(&published, None)], earlier, &kept)?;
+    kept.sync_data()?;
+    partial.publish(&Plan::Rename { rewritten: true, content: Extent::of(&kept)? })
+}
+
 impl Sink for Staged {
     fn write(&mut self, block: &Block) -> Result<()> {
         self.encoder.encode(block)?;
-        self.header()?;
+        let header = self.header()?;
+        if self.encoder.has_blank {
+            self.header = Some(Header { width: 0, ..header });
+        }
         Ok(self.out.write_all(self.encoder.text(block))?)
     }
 

@@ -161,6 +161,30 @@ async fn an_abandoned_run_leaves_no_row_in_an_appended_file() {
 }
 
 #[tokio::test]
+async fn an_abandoned_run_leaves_no_row_in_a_file_that_it_created_or_widened() {
+    let (old, new) = (r#"{"id":"old\n"}"#, r#"{"id":"new"}"#);
+    let widened = "id,amount,note,late2,late3\n\"old\n\",,,,\nnew,,,,\n";
+    let cases: [(_, &[_], _); 4] = [
+        ("a.ndjson", &[], "{\"id\":\"new\"}\n"),
+        ("a.csv", &[], "id\nnew\n"),
+        ("a.csv", &[old], widened),
+        ("a.csv.gz", &[old], widened),
+    ];
+    for (name, before, expected) in cases {
+        let dir = tempfile::tempdir().unwrap();
+        let (dir, output) = (dir.path(), file(dir.path(), name, WriteMode::Append));
+        if !before.is_empty() {
+            run(dir, &output, before).await.unwrap();
+        }
+        publish_and_crash(dir, std::slice::from_ref(&output));
+        // This start ends before its first checkpoint, so the next one finds the same plan.
+        drop(open(dir, &output, false).unwrap());
+        run(dir, &output, &[new]).await.unwrap();
+        assert_eq!((read(dir, name), names(dir)), (expected.to_owned(), vec![name.to_owned()]));
+    }
+}
+
+#[tokio::test]
 async fn a_feed_keeps_its_checkpointed_rows_when_it_starts_over() {
     let dir = tempfile::tempdir().unwrap();
     let (dir, output) =
