@@ -162,6 +162,41 @@ fn a_feed_does_not_pass_the_rows_that_a_later_limit_drops() {
 }
 
 #[test]
+fn feeds_that_share_a_limit_go_on_with_the_very_next_row() {
+    // Each feed gives its next three rows at once, and stays open.
+    let server = Server::start(|request| {
+        let since = request.number("since").unwrap();
+        let first = since.max(100 * request.number("feed").unwrap()) + 1;
+        let rows = [lines(first..first + 3)].into_iter().chain(std::iter::repeat("\n".into()));
+        Reply::stream("application/x-ndjson", rows).pause(Duration::from_millis(2))
+    });
+    let step = "url = '/list'
+        query = { feed = '{{ row.id }}', since = '{{ bookmark.at }}' }
+        bookmark.at = { max = '$.id', start = 0, per = '{{ row.id }}' }
+        stream.follow = true
+        limit = 4";
+    let (sandbox, job) = (with_input(0..2), over_input(&server, step));
+    let mut seen = Vec::new();
+    for _ in 0..3 {
+        let rows = sandbox.job(&job).run().assert_success().values();
+        seen.extend(rows.iter().map(|row| row["id"].as_u64().unwrap()));
+    }
+    let (low, high): (Vec<u64>, Vec<u64>) = seen.iter().partition(|&&id| id < 100);
+    assert_eq!(seen.len(), 12);
+    assert_eq!(low, (1..).take(low.len()).collect::<Vec<u64>>());
+    assert_eq!(high, (101..).take(high.len()).collect::<Vec<u64>>());
+}
+
+#[test]
+fn a_broken_line_of_the_input_does_not_wait_for_a_feed_to_end() {
+    let (sandbox, server) = (Sandbox::new(), feed());
+    sandbox.write("feeds.ndjson", "{}\nbroken\n{}\n");
+    let url = server.url("/list?since=0");
+    let job = format!("input.path = 'feeds.ndjson'\n[[step]]\nurl = '{url}'\nstream.follow = true");
+    sandbox.job(job).run().assert_code(1).assert_says("mend the line");
+}
+
+#[test]
 fn a_bookmark_that_no_record_has_fails_before_rows_are_appended() {
     let (server, sandbox) = (Server::start(|_| Reply::json(json!([{ "u": 1 }]))), Sandbox::new());
     let job =

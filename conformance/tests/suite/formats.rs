@@ -185,6 +185,21 @@ fn save_writes_the_bytes_and_only_a_whole_file() {
 }
 
 #[test]
+fn a_response_that_the_job_refuses_replaces_no_saved_file() {
+    let (sandbox, server) = (Sandbox::new(), serve(JSON, br#"{"ok":false}"#));
+    sandbox.write("files/a.json", "old");
+    for (judge, code) in [
+        ("on = [{ when = '$.ok = false', action = 'fail' }]", 1),
+        ("on = [{ when = '$.ok = false', action = 'skip' }]", 0),
+        ("poll = { until = '$.ok = true', every = '1ms', max = 2 }", 1),
+    ] {
+        sandbox.job(fetch_job(&server, &format!("save = 'files/a.json'\n{judge}"))).run().assert_code(code);
+        assert_eq!(sandbox.read("files/a.json"), "old", "{judge}");
+        assert_eq!(sandbox.path("files").read_dir().unwrap().count(), 1, "{judge}");
+    }
+}
+
+#[test]
 fn saved_pages_are_followed_and_never_overwrite_each_other() {
     let server = Server::start(|request| match request.query("cursor") {
         None => Reply::json(r#"{"at":"b"}"#),
@@ -199,6 +214,21 @@ fn saved_pages_are_followed_and_never_overwrite_each_other() {
     fetch(&server, &format!("{paginate}\nsave = 'page.json'"))
         .assert_code(1)
         .assert_says("two different responses");
+}
+
+#[test]
+fn saved_pages_that_go_round_are_a_loop_and_equal_ones_in_a_chain_are_not() {
+    let save = "save = '{{ page.number }}.json'";
+    let server = serve(JSON, br#"{"at":"b"}"#);
+    for paginate in ["type = 'cursor', from = '$.at'", "type = 'page', until = '$.done'"] {
+        let step = format!("{save}\npaginate = {{ {paginate}, max_pages = 9 }}");
+        fetch(&server, &step).assert_code(1).assert_says("repeats an earlier page");
+    }
+    let server = Server::start(|request| match request.index {
+        index @ ..3 => Reply::json("[]").header("link", format!("<?p={index}>; rel=next")),
+        _ => Reply::json("[]"),
+    });
+    assert_eq!(fetch(&server, &format!("{save}\npaginate.type = 'link'")).assert_success().rows().len(), 4);
 }
 
 #[test]

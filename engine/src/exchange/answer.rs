@@ -6,6 +6,7 @@ use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
 use super::plan::Format;
+use super::save::Saver;
 use crate::client::retry::Cause;
 use crate::expr::{Http, Scope, Subject};
 use crate::net::Url;
@@ -36,6 +37,8 @@ pub struct Answer {
     pub(super) last: Option<Bytes>,
     /// The records that have not left yet.
     pub(super) frames: Vec<Frame>,
+    /// The file that holds the whole body, and does not have its name yet.
+    pub(super) file: Option<Box<Saver>>,
     /// Whether the body had no bytes.
     pub(super) is_empty: bool,
     /// Whether a feed's connection broke, rather than ended.

@@ -33,6 +33,8 @@ pub(super) struct Exchange<'a> {
     pub pages: u64,
     /// How many rows have left. After one has, the unit can no longer be given up.
     pub emitted: u64,
+    /// How high `emitted` may go: the step's `limit`, less what its other feeds have taken.
+    pub limit: u64,
     /// Whether a 413 is answered by halving the request, before any rule is tried.
     pub may_halve: bool,
     pub budget: Budget,
@@ -70,6 +72,7 @@ impl<'a> Exchange<'a> {
             bookmark_keys: Vec::new(),
             pages: 0,
             emitted: 0,
+            limit: step.plan.limit.unwrap_or(u64::MAX),
             may_halve: false,
             budget: Budget::new(),
             token: None,
@@ -135,6 +138,7 @@ impl<'a> Exchange<'a> {
                     continue;
                 }
             };
+            let file = answer.as_mut().and_then(|answer| answer.file.take()).filter(|_| fault.is_none());
             let is_pending = answer.as_ref().is_some_and(|answer| self.is_pending(answer));
             if is_pending && matches!(fault, Some(Fault::Content(..))) {
                 fault = None;
@@ -160,7 +164,12 @@ impl<'a> Exchange<'a> {
                 Decision::Act(action) => return Err(self.give_up(action, request, answer, fault.as_ref())),
             }
             match answer {
-                Some(answer) if !is_pending => return Ok(answer),
+                Some(answer) if !is_pending => {
+                    if let Some(file) = file {
+                        Box::pin(file.publish()).await.map_err(Failure::fatal)?;
+                    }
+                    return Ok(answer);
+                }
                 Some(answer) => Box::pin(self.await_poll(request, answer, &mut polls)).await?,
                 None => return Err(self.give_up(Action::Apply(Policy::Fail), request, None, fault.as_ref())),
             }
@@ -234,9 +243,9 @@ impl<'a> Exchange<'a> {
         if *stopping.borrow() { Err(Failure::new(Severity::Stopped, "the run is stopping")) } else { Ok(()) }
     }
 
-    /// Whether this unit alone has emitted all that the step's `limit` allows.
+    /// Whether this unit has emitted all that the step's `limit` allows.
     pub fn is_full(&self) -> bool {
-        self.step.plan.limit.is_some_and(|limit| self.emitted >= limit)
+        self.emitted >= self.limit
     }
 }
 

@@ -320,9 +320,6 @@ impl Exchange<'_> {
         if !answer.is_lines() && !answer.broke_off {
             self.mark_response(&self.scope_of(answer, &answer.http()), &mut flow.staged.marks);
         }
-        if answer.last.is_some() {
-            flow.previous = self.remember(answer);
-        }
         flow.publish(self);
         let delay = self.step.plan.retry.delay;
         let wait = match flow.reconnect_after {

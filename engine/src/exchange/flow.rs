@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::hash::Hasher;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use flumen_codecs::json::span;
@@ -119,6 +120,12 @@ impl Flow {
             self.page = paging::Page { records, ..paging::Page::default() };
         }
         self.fingerprint = step.paging().map(|_| XxHash3_64::new());
+        // A saved page is not parsed, so it may be an empty one. In a chain, only one at the same place is a repeat.
+        if let (Some(_), Target::Url(place) | Target::Cursor(place), Some(hasher)) =
+            (&step.plan.response.save, self.pager.target(), &mut self.fingerprint)
+        {
+            hasher.write(place.as_bytes());
+        }
         exchange.request_linked_page(self, answer);
         let event_id = self.seam.event_id();
         Ok(Start { place: place.unwrap_or_default(), event_id, tracks_events: is_feed })
@@ -147,6 +154,11 @@ impl Flow {
         }
     }
 
+    /// Takes the next bytes of a page that goes to a file.
+    pub fn saving(&mut self, chunk: &[u8]) {
+        self.fingerprint.iter_mut().for_each(|hasher| hasher.write(chunk));
+    }
+
     /// Lets the records read so far leave, while the body goes on.
     pub fn stream(&mut self, exchange: &mut Exchange<'_>, answer: &mut Answer) -> Result<(), Halt> {
         let frames = std::mem::take(&mut answer.frames);
@@ -167,6 +179,8 @@ impl Flow {
     ) -> Result<paging::Page, Halt> {
         let step = exchange.step;
         let mut frames = std::mem::take(&mut answer.frames);
+        // A saved page is known by its bytes, since its record names another file each time.
+        let saved = self.fingerprint.take_if(|_| step.plan.response.save.is_some());
         self.count(&frames);
         if self.pager.most_overlap() > 0 {
             self.page.overlap = self.pager.overlap(blocks(&frames).flatten()) as u64;
@@ -182,7 +196,7 @@ impl Flow {
             self.seam.end().map_err(|Changed| self.changed(answer))?;
         }
         self.is_unproven = false;
-        let fingerprint = self.fingerprint.take().map_or(0, |hasher| hasher.finish());
+        let fingerprint = saved.or(self.fingerprint.take()).map_or(0, |hasher| hasher.finish());
         Ok(paging::Page { fingerprint, ..std::mem::take(&mut self.page) })
     }
 
@@ -197,6 +211,7 @@ impl Flow {
         };
         if exchange.step.plan.response.stream.follow {
             exchange.fold_marks(&mut self.marks, &self.staged.marks);
+            exchange.step.followed_rows.fetch_add(self.staged.effect.rows.rows() as u64, Relaxed);
         }
         exchange
             .unit
@@ -220,6 +235,12 @@ impl Flow {
         answer: &Answer,
         frames: Vec<Frame>,
     ) -> Result<(), Halt> {
+        let step = exchange.step;
+        // Feeds share the limit, since their bookmarks move with every row that they emit.
+        if let Some(limit) = step.plan.limit.filter(|_| step.plan.response.stream.follow) {
+            let room = limit.saturating_sub(step.followed_rows.load(Relaxed));
+            exchange.limit = exchange.emitted.saturating_add(room);
+        }
         for frame in frames {
             match frame {
                 _ if exchange.is_full() => break,
@@ -239,7 +260,7 @@ impl Flow {
                     self.reconnect_after = Some(Duration::from_millis(millis).min(MAX_SERVER_WAIT))
                 }
                 Frame::LastEventId(id) => self.seam.set_event_id(id),
-                Frame::UnfinishedEvent => exchange.step.tell(Level::Warning, || {
+                Frame::UnfinishedEvent => step.tell(Level::Warning, || {
                     format!("{} ended in the middle of an event, which is dropped", answer.url)
                 }),
             }
@@ -260,8 +281,7 @@ impl Flow {
             self.seam.passed(&repeated, None);
         }
         while !records.block.is_empty() && !exchange.is_full() {
-            let room = step.plan.limit.map_or(u64::MAX, |limit| limit - exchange.emitted);
-            let mut run = usize::try_from(room).unwrap_or(usize::MAX);
+            let mut run = usize::try_from(exchange.limit - exchange.emitted).unwrap_or(usize::MAX);
             if answer.is_lines() && !step.plan.rules.is_empty() {
                 let http = answer.http();
                 let scope = exchange.scope_of(answer, &http);

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use flumen_codecs::{Block, Ending, Frame, Framer, Records};
+use flumen_codecs::{Ending, Frame, Framer, Records};
 use tokio::time::Instant;
 
 use super::answer::Answer;
@@ -81,6 +81,7 @@ impl Reading {
             listed: None,
             last: None,
             frames: Vec::new(),
+            file: None,
             is_empty: true,
             broke_off: false,
             is_marked_done: false,
@@ -171,6 +172,11 @@ impl Reading {
         matches!(self.target, Target::Framer(_))
     }
 
+    /// Whether the body goes to a file.
+    pub fn saves(&self) -> bool {
+        matches!(self.target, Target::File(_))
+    }
+
     /// How many bytes it takes to hold all that has been read.
     pub fn weight(&self) -> usize {
         self.size.max(self.framed)
@@ -223,13 +229,13 @@ impl Reading {
     }
 
     /// Takes the end of the body.
-    pub async fn finish(&mut self) -> Result<(), Failure> {
+    pub fn finish(&mut self) {
         let ending = self.body.ending();
         match std::mem::replace(&mut self.target, Target::Nothing) {
             Target::File(saver) => {
-                let block: Block = Box::pin(saver.finish()).await.map_err(Failure::fatal)?;
+                let block = saver.record();
                 self.answer.frames.push(Frame::Records(Records { block, ..Records::default() }));
-                self.answer.is_empty = false;
+                (self.answer.file, self.answer.is_empty) = (Some(saver), false);
             }
             Target::Framer(mut framer) if !self.answer.is_empty => {
                 match framer.finish(ending, &mut self.answer.frames) {
@@ -248,7 +254,6 @@ impl Reading {
             }
             Target::Framer(_) | Target::Nothing => {}
         }
-        Ok(())
     }
 
     /// Stops parsing, for `fault` unless there is an earlier one.

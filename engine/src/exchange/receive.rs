@@ -169,8 +169,17 @@ impl Exchange<'_> {
             }
             let framed = reading.answer.frames.len();
             let has_ended = match reading.body.next(&step.stats).await {
-                Ok(Some(chunk)) => reading.push(step, chunk).map(|()| false)?,
-                Ok(None) => reading.finish().await.map(|()| true)?,
+                Ok(Some(chunk)) => {
+                    if let Some(flow) = flow.as_mut().filter(|_| reading.saves()) {
+                        flow.saving(&chunk);
+                    }
+                    reading.push(step, chunk)?;
+                    false
+                }
+                Ok(None) => {
+                    reading.finish();
+                    true
+                }
                 Err(fault) => return Ok(Some(fault)),
             };
             if let Err(fault) = self.refine(&mut reading.answer, framed) {

@@ -1,4 +1,4 @@
-//! `save`: a body streamed to a file, which gets its name only when it is whole.
+//! `save`: a body streamed to a file, which gets its name only when it is whole and the job has accepted it.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -16,6 +16,7 @@ const MOST_NAMES: usize = 1 << 18;
 #[derive(Debug, Default)]
 pub(super) struct Names(HashMap<u64, u64>);
 
+#[derive(Debug)]
 pub(super) struct Saver {
     file: File,
     /// The name as the job gives it.
@@ -26,6 +27,7 @@ pub(super) struct Saver {
 }
 
 /// Removes an unfinished file.
+#[derive(Debug)]
 struct Partial(PathBuf);
 
 impl Names {
@@ -59,20 +61,24 @@ impl Saver {
         self.file.write_all(chunk).map_err(|error| describe(&self.path, &error))
     }
 
-    /// Puts the file in place, and gives its record.
-    pub async fn finish(self) -> Result<Block, String> {
-        let Self { file, name, path, partial, bytes } = self;
+    /// Puts the file in place.
+    pub async fn publish(self) -> Result<(), String> {
+        let Self { file, path, partial, .. } = self;
         let target = path.clone();
         let published =
             tokio::task::spawn_blocking(move || file.sync_data().and_then(|()| partial.rename(&target)))
                 .await;
-        published.map_err(io::Error::other).flatten().map_err(|error| describe(&path, &error))?;
+        published.map_err(io::Error::other).flatten().map_err(|error| describe(&path, &error))
+    }
+
+    /// The record that tells of the file.
+    pub fn record(&self) -> Block {
         let mut record = BlockBuilder::default();
         record.buffer().extend_from_slice(br#"{"path":"#);
-        span::write_string(record.buffer(), &name);
-        record.buffer().extend_from_slice(format!(r#","bytes":{bytes}}}"#).as_bytes());
+        span::write_string(record.buffer(), &self.name);
+        record.buffer().extend_from_slice(format!(r#","bytes":{}}}"#, self.bytes).as_bytes());
         record.end_row();
-        Ok(record.finish())
+        record.finish()
     }
 }
 

@@ -54,6 +54,8 @@ pub struct Step {
     pub context: Context,
     /// False for a step that runs once, with no row.
     pub has_rows: bool,
+    /// How many rows its feeds have handed to the run, in earlier runs too.
+    pub followed_rows: AtomicU64,
     pub(super) client: Client,
     pub(super) call: Call,
     pub(super) gate: Arc<Gate>,
@@ -143,6 +145,7 @@ impl Step {
             stats,
             context,
             has_rows,
+            followed_rows: AtomicU64::new(0),
             client,
             call,
             gate,

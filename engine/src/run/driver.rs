@@ -36,7 +36,7 @@ pub(super) struct Driver {
     pub has_gap: bool,
     /// Why the run is stopping.
     pub halt: Option<Halt>,
-    /// What is wrong with the source. It is told once the rows before it are through.
+    /// What is wrong with the source. It is told once the rows before it are through, unless they are feeds.
     pub source_fault: Option<Halt>,
     /// The status that failed the run before, and then this one.
     pub failed_status: Option<u16>,
@@ -63,9 +63,9 @@ impl Driver {
         for _ in 0..ROUNDS {
             let has_moved = self.round(store, cx).unwrap_or_else(|halt| self.stop(halt));
             let is_drained = self.stages.iter().all(Stage::is_idle);
-            if let Some(fault) =
-                self.source_fault.take_if(|fault| is_drained || matches!(fault, Halt::Stale(_)))
-            {
+            if let Some(fault) = self.source_fault.take_if(|fault| {
+                is_drained || matches!(fault, Halt::Stale(_)) || self.stages.iter().any(Stage::follows)
+            }) {
                 self.stop(fault);
             }
             if let Some(halt) = self.halt.take_if(|_| !self.stages.iter().any(Stage::is_writing)) {
@@ -168,10 +168,7 @@ impl Driver {
             return Ok(false);
         }
         // A feed never ends, and its rows have no order.
-        let is_drained = || {
-            self.stages.iter().all(Stage::is_idle)
-                || self.stages.iter().any(|stage| stage.step.plan.response.stream.follow)
-        };
+        let is_drained = || self.stages.iter().all(Stage::is_idle) || self.stages.iter().any(Stage::follows);
         match self.source.poll_next(cx, &self.globals, is_drained) {
             Poll::Pending => return Ok(false),
             Poll::Ready(Err(fault)) => self.source_fault = Some(fault),

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use flumen_codecs::Block;
@@ -103,6 +104,7 @@ impl Stage {
         queue.drain().for_each(|block| batcher.push(block));
         acks.into_iter().for_each(|ack| ledger.add(ack));
         *board.stopped.lock() = stopped.filter(|why| why != FAILED);
+        step.followed_rows.store(board.counts.lock().rows_out, Relaxed);
         let is_closed = is_closed || step.plan.limit == Some(0);
         Self {
             step: Arc::new(step),
@@ -256,7 +258,7 @@ impl Stage {
     /// Takes all that may leave: from the oldest units or, in a step that is not ordered, from any.
     pub fn deliver(&mut self) -> Delivery {
         let plan = &self.step.plan;
-        let is_ordered = plan.ordered && !plan.response.stream.follow;
+        let is_ordered = plan.ordered && !self.follows();
         let (mut delivery, mut at, mut rows_in) = (Delivery::default(), 0, 0);
         while let Some(slot) = self.slots.get_mut(at) {
             let is_done = matches!(slot.outcome, Some(Ok(_)));
@@ -307,6 +309,10 @@ impl Stage {
         let room =
             self.step.plan.limit.filter(|_| !self.sends()).map(|limit| limit.saturating_sub(counts.rows_out));
         if let Some(room) = room.filter(|&room| delivery.effect.rows.rows() as u64 >= room) {
+            // The row of a failed feed can push out another's, whose bookmark must not pass it.
+            if delivery.effect.rows.rows() as u64 > room {
+                delivery.marks.clear();
+            }
             delivery.effect.rows.truncate(room as usize);
             // What fails behind the limit was never asked for.
             delivery.failed = None;
@@ -377,12 +383,17 @@ impl Stage {
         })
     }
 
+    /// Whether its rows are feeds, which may never end and have no order.
+    pub fn follows(&self) -> bool {
+        self.step.plan.response.stream.follow
+    }
+
     fn sends(&self) -> bool {
         self.step.plan.mode == Mode::Send
     }
 
     fn warn_of_unfollowed_rows(&mut self) {
-        if self.step.plan.response.stream.follow && !std::mem::replace(&mut self.has_warned, true) {
+        if self.follows() && !std::mem::replace(&mut self.has_warned, true) {
             let open = self.running.len();
             let text =
                 || format!("{open} feeds are followed, and more wait for one to end; raise `concurrency`");
