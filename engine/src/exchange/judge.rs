@@ -5,7 +5,7 @@ use super::call::{Decision, Exchange, later};
 use super::fault::{EXCERPT, Failure, Fault, Severity};
 use super::flow::Flow;
 use super::idempotency::IDEMPOTENCY_KEY;
-use super::plan::{Action, FaultKind, Policy, Rule};
+use super::plan::{Action, FaultKind, Mode, Policy, Rule};
 use crate::client::Request;
 use crate::client::retry::{Cause, Verdict};
 use crate::expr::{self, Http, Scope};
@@ -131,6 +131,12 @@ impl<'a> Exchange<'a> {
                  `idempotency_key` or `retry.methods`",
                 request.method
             ));
+        }
+        let is_accepted = answer.as_ref().is_some_and(|answer| answer.status.is_success());
+        if is_accepted && self.step.plan.mode == Mode::Send && matches!(fault, Some(Fault::Content(..))) {
+            failure = failure.noting(
+                "the status was a success, so the server may have the rows: check before you resend them",
+            );
         }
         let meaning = match answer.as_ref().map(|answer| answer.status.as_u16()) {
             _ if !matches!(fault, Some(Fault::Status)) => None,

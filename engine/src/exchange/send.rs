@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use flumen_codecs::Block;
 use flumen_codecs::json::span;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -51,12 +52,12 @@ impl Exchange<'_> {
             }
             let request = match self.render_part(&part).await {
                 Ok(request) => request,
-                Err((at, fault)) => {
-                    self.fail_part(
-                        self.refuse(fault),
-                        &part.select("", |index| at.is_none_or(|at| index == at)),
-                    )?;
-                    parts.push(part.select("", |index| at.is_some_and(|at| index != at)));
+                Err((None, fault)) => {
+                    self.fail_part(self.refuse(fault), &part)?;
+                    continue;
+                }
+                Err((Some(at), fault)) => {
+                    parts.push(self.sift(&part, at, fault)?);
                     continue;
                 }
             };
@@ -80,6 +81,22 @@ impl Exchange<'_> {
             }
         }
         Ok(Stop::Answered)
+    }
+
+    /// Fails the row of `part` at `at` for its `fault`, and each later one that gives no message. Returns the others.
+    fn sift(&self, part: &Part, at: usize, fault: Fault) -> Result<Part, Failure> {
+        let (mut known, mut message, mut is_sound) = (Some(fault), Vec::new(), vec![true; part.ids.len()]);
+        for (index, (row, &id)) in part.rows.iter().zip(&part.ids).enumerate().skip(at) {
+            message.clear();
+            let (plan, scope) = (&self.step.plan.request, self.scope().with_row(row));
+            let rendered = plan.head(&scope).and_then(|_| plan.message(&scope, &mut message));
+            if let Some(fault) = known.take().or(rendered.err().map(Fault::from)) {
+                is_sound[index] = false;
+                let alone = Part { rows: Block::of(row).into(), ids: vec![id], label: String::new() };
+                self.fail_part(self.refuse(fault), &alone)?;
+            }
+        }
+        Ok(part.select("", |index| is_sound[index]))
     }
 
     /// The request, or a fault with the row that causes it, if one alone does.
@@ -203,8 +220,9 @@ impl Exchange<'_> {
     }
 
     fn give_up_receipt(&self, request: &Request, answer: Answer, fault: &Fault) -> Failure {
-        let action = Action::Apply(super::plan::Policy::Fail);
-        self.give_up(action, request, Some(answer), Some(fault)).noting("the rows themselves were delivered")
+        Failure::fatal(self.describe(request, Some(&answer), Some(fault)))
+            .with_answer(Some(answer))
+            .noting("the rows themselves were delivered")
     }
 
     fn fail_part(&self, failure: Failure, part: &Part) -> Result<(), Failure> {

@@ -111,7 +111,7 @@ impl Unit {
 
     /// The bytes that wait in the outbox.
     pub fn waiting_bytes(&self) -> usize {
-        self.outbox.lock().0.effect.len()
+        self.outbox.lock().0.effect.bytes()
     }
 
     pub(super) fn is_oldest(&self) -> bool {
@@ -134,7 +134,7 @@ impl Unit {
     pub(super) async fn room(&self, share: usize) {
         poll_fn(|cx| {
             let (outbox, waker) = &mut *self.outbox.lock();
-            if outbox.effect.len() < if self.is_oldest() { LEADING_BYTES } else { share } {
+            if outbox.effect.bytes() < if self.is_oldest() { LEADING_BYTES } else { share } {
                 return Poll::Ready(());
             }
             *waker = Some(cx.waker().clone());
@@ -155,7 +155,8 @@ impl Effect {
         self.has_gap |= later.has_gap;
     }
 
-    fn len(&self) -> usize {
+    /// The bytes of its rows and rejects.
+    pub fn bytes(&self) -> usize {
         self.rows.len() + self.rejects.len()
     }
 }

@@ -248,7 +248,8 @@ impl Stage {
             has_moved = true;
             self.is_failing |= outcome.is_err();
             if let Some(slot) = slot_of(&mut self.slots, number) {
-                slot.bytes = slot.unit.rows.len() + slot.unit.waiting_bytes();
+                let receipts: usize = slot.acks.iter().map(|ack| ack.effect.bytes()).sum();
+                slot.bytes = slot.unit.rows.len() + slot.unit.waiting_bytes() + receipts;
                 slot.outcome = Some(outcome);
                 self.finished_bytes += slot.bytes;
             }
