@@ -17,17 +17,17 @@ pub const PAGE_SIZE: usize = 100;
 const ORDER_LENGTH: usize = 564;
 
 /// Which data to run on.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Recipe {
     /// `orders`, `logs`, or an NDJSON file, which is repeated to the size of as many orders
     #[arg(long, default_value = "orders")]
     shape: Shape,
     /// Seeds the made-up records
     #[arg(long, default_value_t = 1)]
-    seed: u64,
+    pub seed: u64,
     /// Records in the export; a fifth as many are paged, and enriched
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1000..))]
-    records: u32,
+    pub records: u32,
 }
 
 /// Data on disk.
@@ -96,7 +96,8 @@ fn write_pages(folder: &Path, records: &Records, pages: usize) -> io::Result<()>
     fs::write(folder.join("empty"), r#"{"results":[],"next_cursor":null}"#)
 }
 
-fn write_each(path: &Path, count: usize, text: impl Fn(usize) -> String) -> io::Result<()> {
+/// Writes `text(0)`, `text(1)` and so on to a new file.
+pub fn write_each(path: &Path, count: usize, text: impl Fn(usize) -> String) -> io::Result<()> {
     let mut file = BufWriter::with_capacity(1 << 20, File::create(path)?);
     (0..count).try_for_each(|n| file.write_all(text(n).as_bytes()))?;
     file.flush()

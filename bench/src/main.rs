@@ -3,10 +3,12 @@
 mod baseline;
 mod chart;
 mod data;
+mod library;
 mod nginx;
 mod process;
 mod race;
 mod report;
+mod wide;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -16,9 +18,9 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
-use crate::nginx::Nginx;
 use crate::race::{PACKAGE, Track};
 use crate::report::Report;
+use crate::wide::Survey;
 use crate::workloads::WORKLOADS;
 
 #[global_allocator]
@@ -36,18 +38,22 @@ struct Arguments {
     /// The workloads to run [default: all]
     #[arg(value_parser = WORKLOADS.iter().map(|workload| workload.name).collect::<Vec<_>>())]
     workloads: Vec<String>,
+    /// Instead, rank these features by their distance from a peer [default: all]
+    #[arg(long, value_name = "FEATURE", num_args = 0.., value_parser = wide::names())]
+    #[arg(conflicts_with_all = ["workloads", "shape", "tools"])]
+    wide: Option<Vec<String>>,
     #[command(flatten)]
     recipe: data::Recipe,
-    /// Timed runs of each program
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
-    runs: u32,
+    /// Timed runs of each program [default: 5, or 3 with --wide]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: Option<u32>,
     /// Also time the tools that users have today: curl with jq, DuckDB and dlt
     #[arg(long)]
     tools: bool,
     /// Time this binary, and do not build one
     #[arg(long, value_name = "PATH")]
     flumen: Option<PathBuf>,
-    /// Where to write the results [default: target/bench/results.json]
+    /// Where to write the results [default: target/bench/results.json, or wide.json]
     #[arg(long, value_name = "PATH")]
     json: Option<PathBuf>,
 }
@@ -56,6 +62,8 @@ struct Arguments {
 enum Action {
     /// Run one baseline against a server that is already up
     Baseline(baseline::Baseline),
+    /// Run a job through the library
+    Library(library::Library),
     /// Print an SVG bar chart of earlier results
     Chart {
         /// The file that a run wrote
@@ -67,6 +75,7 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     match arguments.action {
         Some(Action::Baseline(baseline)) => baseline.run(),
+        Some(Action::Library(library)) => library.run(),
         Some(Action::Chart { json }) => {
             let text = fs::read(&json).with_context(|| format!("cannot read {}", json.display()))?;
             print!("{}", chart::draw(&serde_json::from_slice(&text)?));
@@ -84,34 +93,40 @@ fn compare(arguments: Arguments) -> Result<()> {
         Some(path) => path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?,
         None => build_flumen(target)?,
     };
-    let data = arguments.recipe.make(&target.join("bench"))?;
-    let mut report = Report { machine: processor()?, data: data.description.clone(), races: Vec::new() };
-    let track =
-        Track { nginx: Nginx::start(&data.dir)?, data, flumen, runs: arguments.runs, tools: arguments.tools };
+    let (cache, mut failed) = (target.join("bench"), Vec::new());
+    let (name, text) = if let Some(features) = &arguments.wide {
+        let runs = arguments.runs.unwrap_or(3);
+        let survey = Survey { features, recipe: &arguments.recipe, cache: &cache, flumen: &flumen, runs };
+        ("wide.json", serde_json::to_string_pretty(&survey.run(processor()?, &mut failed)?)?)
+    } else {
+        let track = Track::new(arguments.recipe.make(&cache)?, &flumen, arguments.runs.unwrap_or(5))?;
+        let report =
+            yardstick(&Track { tools: arguments.tools, ..track }, &arguments.workloads, &mut failed)?;
+        ("results.json", serde_json::to_string_pretty(&report)?)
+    };
 
-    println!("{}", report.heading());
-    let chosen =
-        |name| arguments.workloads.is_empty() || arguments.workloads.iter().any(|given| given == name);
-    let mut failed = Vec::new();
-    for workload in WORKLOADS.iter().filter(|workload| chosen(workload.name)) {
-        match track.race(workload) {
-            Ok(race) => {
-                print!("{race}");
-                report.races.push(race);
-            }
-            Err(error) => {
-                eprintln!("{}: {error:#}", workload.name);
-                failed.push(workload.name);
-            }
-        }
-    }
-
-    let json = arguments.json.unwrap_or_else(|| target.join("bench/results.json"));
-    let text = serde_json::to_string_pretty(&report)? + "\n";
-    fs::write(&json, text).with_context(|| format!("cannot write {}", json.display()))?;
+    let json = arguments.json.unwrap_or_else(|| cache.join(name));
+    fs::write(&json, text + "\n").with_context(|| format!("cannot write {}", json.display()))?;
     eprintln!("wrote {}", json.display());
     ensure!(failed.is_empty(), "no result for {}", failed.join(", "));
     Ok(())
+}
+
+/// Races the named workloads, or all, and prints each result as it comes.
+fn yardstick(track: &Track, names: &[String], failed: &mut Vec<String>) -> Result<Report> {
+    let mut report =
+        Report { machine: processor()?, data: track.data.description.clone(), races: Vec::new() };
+    println!("{}", report.heading());
+    let chosen = WORKLOADS.iter().filter(|workload| is_chosen(names, workload.name));
+    report
+        .races
+        .extend(chosen.filter_map(|workload| track.race(workload, failed)).inspect(|race| print!("{race}")));
+    Ok(report)
+}
+
+/// Naming none chooses all.
+fn is_chosen(names: &[String], name: &str) -> bool {
+    names.is_empty() || names.iter().any(|given| given == name)
 }
 
 /// Builds it as a user would: alone, so that no feature of a baseline's dependencies reaches it.

@@ -1,13 +1,10 @@
 //! The server: nginx on loopback, on core 0.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::thread;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 
 use crate::process;
 
@@ -27,7 +24,7 @@ pub struct Nginx {
     child: Child,
     dir: PathBuf,
     /// Indexed by [`Transport`].
-    ports: Vec<u16>,
+    ports: [u16; 3],
     _lock: File,
 }
 
@@ -38,27 +35,15 @@ impl Nginx {
         lock.try_lock().context("another benchmark is running on this data")?;
         write_certificates(dir)?;
         let mut config = include_str!("../nginx.conf").to_owned();
-        let mut listeners = Vec::new();
-        let mut ports = Vec::new();
-        for placeholder in ["PLAIN_PORT", "TLS_PORT", "HTTP2_PORT"] {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-            let port = listener.local_addr()?.port();
+        let ports = process::free_ports()?;
+        for (placeholder, port) in ["PLAIN_PORT", "TLS_PORT", "HTTP2_PORT"].into_iter().zip(ports) {
             config = config.replace(placeholder, &port.to_string());
-            ports.push(port);
-            listeners.push(listener);
         }
-        drop(listeners);
         fs::write(dir.join("nginx.conf"), config)?;
         let child = command(dir).spawn().context("cannot start nginx; run ci/install")?;
         let mut nginx = Self { child, dir: dir.to_owned(), ports, _lock: lock };
-        for _ in 0..1000 {
-            ensure!(nginx.child.try_wait()?.is_none(), "nginx stopped as it started");
-            if nginx.ports.iter().all(|&port| TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()) {
-                return Ok(nginx);
-            }
-            thread::sleep(Duration::from_millis(10));
-        }
-        bail!("nginx does not answer")
+        process::await_ports("nginx", &mut nginx.child, &ports)?;
+        Ok(nginx)
     }
 
     /// Its scheme, host and port for this transport.

@@ -53,6 +53,8 @@ pub enum Metric {
 pub enum Role {
     /// The subject.
     Flumen,
+    /// The subject, as a crate in another program.
+    Library,
     /// What the goal is measured against.
     Baseline,
     /// Moves the same bytes, and does nothing with them.
@@ -83,28 +85,36 @@ pub struct Sample {
     pub peak_mib: f64,
 }
 
+/// The middle one of these times, or the mean of the middle two.
+pub fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    let middle = [times.len().saturating_sub(1) / 2, times.len() / 2];
+    middle.iter().map(|&index| times.get(index).unwrap_or(&f64::NAN) / 2.0).sum()
+}
+
 impl Entrant {
     /// The median time of its runs.
     pub fn seconds(&self, metric: Metric) -> f64 {
         let time =
             |sample: &Sample| if metric == Metric::Cpu { sample.cpu_seconds } else { sample.wall_seconds };
-        let mut times: Vec<f64> = self.samples.iter().map(time).collect();
-        times.sort_by(f64::total_cmp);
-        let middle = [times.len().saturating_sub(1) / 2, times.len() / 2];
-        middle.iter().map(|&index| times.get(index).unwrap_or(&f64::NAN) / 2.0).sum()
+        median(self.samples.iter().map(time).collect())
     }
 
     /// The highest peak of any run.
-    fn peak_mib(&self) -> f64 {
+    pub fn peak_mib(&self) -> f64 {
         self.samples.iter().map(|sample| sample.peak_mib).fold(0.0, f64::max)
     }
 }
 
 impl Race {
+    /// The first program in this role.
+    pub fn entrant(&self, role: Role) -> Option<&Entrant> {
+        self.entrants.iter().find(|entrant| entrant.role == role)
+    }
+
     /// flumen and its baseline.
     pub fn pair(&self) -> Option<[&Entrant; 2]> {
-        let find = |role| self.entrants.iter().find(|entrant| entrant.role == role);
-        Some([find(Role::Flumen)?, find(Role::Baseline)?])
+        Some([self.entrant(Role::Flumen)?, self.entrant(Role::Baseline)?])
     }
 
     /// How many times as long as `flumen` the other took, in the time that the goal is about.
@@ -135,7 +145,7 @@ impl Display for Race {
                 Role::Flumen => (self.workload.as_str(), "", String::new(), String::new()),
                 Role::Baseline => ("", " (baseline)", format!("**{ratio}**"), goal),
                 Role::Floor => ("", " (floor)", ratio, String::new()),
-                Role::Tool => ("", "", ratio, String::new()),
+                Role::Library | Role::Tool => ("", "", ratio, String::new()),
             };
             let (name, memory) = (&entrant.name, entrant.peak_mib());
             let [cpu, wall] = [Metric::Cpu, Metric::Wall].map(|metric| entrant.seconds(metric));

@@ -5,38 +5,51 @@
 //! | variable | value |
 //! |---|---|
 //! | `BASE`, `DIR` | the server's URL and the data folder, which a job gets as `var.base` and `var.dir` |
-//! | `OUT` | the file to write, for a workload whose output is [`Output::File`] |
+//! | `OUT` | the file to write, for a workload whose output is [`Output::File`] or [`Output::Stored`] |
 //! | `ROWS`, `PAGES` | how many rows are enriched, and how many pages there are |
+//! | `FLUMEN`, `JOB` | the binary and the workload's job file |
+//! | `PROXY`, `POSTGRES` | with `--wide`, the URLs of those servers |
 //! | `BENCH`, `PYTHON`, `PEERS` | this program, the Python of `ci/install`, and the folder `peers/` |
 
 use crate::nginx::Transport;
 use crate::report::{Goal, Metric, Role};
 
 /// One row of the table.
-pub struct Workload {
+pub struct Workload<'a> {
     /// What filters match, and reports show.
-    pub name: &'static str,
-    /// The stem of its file in `jobs/`.
-    pub job: &'static str,
+    pub name: &'a str,
+    /// The text of its job.
+    pub job: &'a str,
     /// Which of the server's ports it uses.
     pub transport: Transport,
     /// Added to the base URL: `/gzip` compresses the export, and `/slow` answers 20 ms later.
-    pub prefix: &'static str,
+    pub prefix: &'a str,
+    /// A line of bash that runs once, before any program.
+    pub setup: &'a str,
+    /// Stands before flumen's command, to set a variable or to choose its cores.
+    pub launcher: &'a str,
     /// Where its rows end up.
-    pub output: Output,
+    pub output: Output<'a>,
     /// What flumen has to reach.
     pub goal: Goal,
     /// The baseline, and then any floors and tools.
-    pub rivals: &'static [Rival],
+    pub rivals: &'a [Rival<'a>],
 }
 
 /// Where a workload's rows end up.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Output {
+pub enum Output<'a> {
     /// NDJSON on standard output, which is discarded in timed runs.
     Stdout,
     /// A file with this extension.
-    File(&'static str),
+    File(&'a str),
+    /// A file or table that the job names itself, and that must be read back to be compared.
+    Stored {
+        /// That of `OUT`.
+        extension: &'a str,
+        /// A line of bash that prints the rows.
+        dump: &'a str,
+    },
     /// The bodies of requests to `/ingest`.
     Sent,
 }
@@ -54,32 +67,33 @@ pub enum Agreement {
 
 /// A program timed beside flumen.
 #[derive(Clone, Copy)]
-pub struct Rival {
+pub struct Rival<'a> {
     /// As reports show it.
-    pub name: &'static str,
+    pub name: &'a str,
     /// Why it is there.
     pub role: Role,
     /// A line of bash.
-    pub command: &'static str,
+    pub command: &'a str,
     /// How its output is checked.
     pub agreement: Agreement,
     /// It is too slow to repeat: the run whose output is checked is the one that counts.
     pub once: bool,
 }
 
-const fn baseline(command: &'static str) -> Rival {
+/// A baseline on reqwest, whose output is flumen's byte for byte.
+pub const fn baseline(command: &str) -> Rival<'_> {
     Rival { name: "reqwest", role: Role::Baseline, command, agreement: Agreement::Bytes, once: false }
 }
 
-const fn duckdb(command: &'static str) -> Rival {
+const fn duckdb(command: &'static str) -> Rival<'static> {
     Rival { name: "DuckDB", agreement: Agreement::Values, ..baseline(command) }
 }
 
-const fn floor(name: &'static str, command: &'static str) -> Rival {
+const fn floor(name: &'static str, command: &'static str) -> Rival<'static> {
     Rival { name, role: Role::Floor, command, agreement: Agreement::None, once: false }
 }
 
-const fn tool(name: &'static str, agreement: Agreement, command: &'static str) -> Rival {
+const fn tool(name: &'static str, agreement: Agreement, command: &'static str) -> Rival<'static> {
     Rival { name, role: Role::Tool, command, agreement, once: true }
 }
 
@@ -89,11 +103,14 @@ const fn cpu(ratio: f64) -> Goal {
 
 const EXPORTER: Rival = baseline(r#""$BENCH" baseline export "$BASE" "$DIR""#);
 
-const EXPORT: Workload = Workload {
+/// The plain export, from which other workloads take what they do not set.
+pub const EXPORT: Workload = Workload {
     name: "export",
-    job: "export",
+    job: include_str!("../jobs/export.toml"),
     transport: Transport::Plain,
     prefix: "",
+    setup: "",
+    launcher: "",
     output: Output::Stdout,
     goal: cpu(3.0),
     rivals: &[EXPORTER, floor("curl", r#"curl -fsS --cacert "$DIR/ca.pem" "$BASE/export.ndjson""#)],
@@ -117,7 +134,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "project",
-        job: "project",
+        job: include_str!("../jobs/project.toml"),
         goal: cpu(2.5),
         rivals: &[
             baseline(r#""$BENCH" baseline project "$BASE" "$DIR""#),
@@ -132,13 +149,13 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "sse",
-        job: "sse",
+        job: include_str!("../jobs/sse.toml"),
         rivals: &[baseline(r#""$BENCH" baseline sse "$BASE" "$DIR""#)],
         ..EXPORT
     },
     Workload {
         name: "cursor",
-        job: "cursor",
+        job: include_str!("../jobs/cursor.toml"),
         goal: cpu(2.0),
         rivals: &[
             baseline(r#""$BENCH" baseline cursor "$BASE" "$DIR""#),
@@ -153,7 +170,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "enrich",
-        job: "enrich",
+        job: include_str!("../jobs/enrich.toml"),
         goal: cpu(2.0),
         rivals: &[
             baseline(r#""$BENCH" baseline enrich "$BASE" "$DIR""#),
@@ -168,7 +185,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "send",
-        job: "send",
+        job: include_str!("../jobs/send.toml"),
         output: Output::Sent,
         goal: cpu(2.5),
         rivals: &[baseline(r#""$BENCH" baseline send "$BASE" "$DIR""#)],
@@ -176,7 +193,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "offset-slow",
-        job: "offset",
+        job: include_str!("../jobs/offset.toml"),
         prefix: "/slow",
         goal: Goal { metric: Metric::Wall, ..cpu(10.0) },
         rivals: &[Rival { once: true, ..baseline(r#""$BENCH" baseline offset "$BASE" "$DIR""#) }],
@@ -191,7 +208,7 @@ pub const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "csv",
-        job: "project",
+        job: include_str!("../jobs/project.toml"),
         output: Output::File("csv"),
         rivals: &[duckdb(r#""$PYTHON" "$PEERS/duckdb_copy.py" --project "$DIR" "$OUT""#)],
         ..EXPORT
