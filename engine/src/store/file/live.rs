@@ -16,7 +16,7 @@ use super::publish;
 use super::stream::{self, Stream};
 use crate::store::disk::{self, Extent};
 use crate::store::sink::{self, Effort, Opening, Prepared, Sink};
-use crate::store::{OutputSettings, Result};
+use crate::store::{Error, OutputSettings, Result};
 
 pub(super) struct Live {
     path: PathBuf,
@@ -118,12 +118,18 @@ impl Sink for Live {
 
     fn prepare(&mut self) -> Result<Prepared> {
         self.out.end_member()?;
+        let about = self.out.target.metadata()?;
+        if about.nlink() == 0 {
+            return Err(Error::new(
+                "it was removed or replaced during the run; run the job again to continue",
+            ));
+        }
         let extent = Extent::of(&self.out.target)?;
         let mut files = Vec::new();
         if std::mem::replace(&mut self.synced, extent.len) != extent.len {
             files = vec![self.out.target.try_clone()?, disk::directory_of(&self.path)?];
         }
-        let (records, inode) = (self.earlier + self.encoder.rows, self.out.target.metadata()?.ino());
+        let (records, inode) = (self.earlier + self.encoder.rows, about.ino());
         Prepared::new(
             &Mark { extent, header: self.header.clone(), records, inode, at_rest: self.at_rest },
             files,

@@ -1,7 +1,7 @@
 //! `PATH.partial`, and the last step that puts its rows into `PATH`.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -109,6 +109,17 @@ impl Partial {
         }
     }
 
+    /// Refuses to rename a file over an output that no longer has the `len` bytes that the file was made from.
+    pub(super) fn check_base(&self, plan: &Plan, len: u64) -> Result<()> {
+        let is_due = matches!(plan, Plan::Rename { .. }) && self.renamed(plan)?.is_none();
+        if is_due && self.target_len()? != len { Err(self.changed()) } else { Ok(()) }
+    }
+
+    /// The length of the output, which is zero if there is none.
+    pub(super) fn target_len(&self) -> Result<u64> {
+        disk::existing(&self.target)?.map_or(Ok(0), |file| Ok(file.metadata()?.len()))
+    }
+
     /// Takes back what an abandoned run had appended when it stopped.
     pub(super) fn undo(&self, plan: &Plan) -> Result<()> {
         match self.appended(plan)? {
@@ -141,13 +152,17 @@ impl Partial {
         Ok(())
     }
 
-    /// The output's length before an append, if what follows that can only be this plan's.
+    /// The output's length before an append, if all that follows is the start of what this plan adds.
     fn appended(&self, plan: &Plan) -> Result<Option<u64>> {
         let Plan::Append { base, glue, content, skip } = plan else { return Ok(None) };
-        let Some(target) = disk::existing(&self.target)? else { return Ok(None) };
-        let most = base.len + glue.len() as u64 + content.len.saturating_sub(*skip);
-        let ours = holds(&self.path, *content)? && base.starts(&target)? && target.metadata()?.len() <= most;
-        Ok(ours.then_some(base.len))
+        let Some(mut target) = disk::existing(&self.target)? else { return Ok(None) };
+        if !holds(&self.path, *content)? || !base.starts(&target)? {
+            return Ok(None);
+        }
+        let mut rows = &self.file;
+        rows.seek(SeekFrom::Start(*skip))?;
+        target.seek(SeekFrom::Start(base.len))?;
+        Ok(starts_with(glue.as_slice().chain(rows), target)?.then_some(base.len))
     }
 
     fn source(&self, rewritten: bool) -> PathBuf {
@@ -169,4 +184,17 @@ impl Partial {
 
 fn holds(path: &Path, content: Extent) -> Result<bool> {
     disk::existing(path)?.map_or(Ok(false), |file| Ok(Extent::of(&file)? == content))
+}
+
+fn starts_with(whole: impl Read, start: impl Read) -> io::Result<bool> {
+    let (mut whole, mut start) = (BufReader::new(whole), BufReader::new(start));
+    loop {
+        let (found, wanted) = (whole.fill_buf()?, start.fill_buf()?);
+        let len = found.len().min(wanted.len());
+        if len == 0 || found[..len] != wanted[..len] {
+            return Ok(wanted.is_empty());
+        }
+        whole.consume(len);
+        start.consume(len);
+    }
 }

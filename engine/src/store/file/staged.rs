@@ -25,6 +25,8 @@ pub(super) struct Staged {
     rejects: bool,
     header: Option<Header>,
     plan: Option<Plan>,
+    /// How long the file that is appended to was when the plan was made.
+    base: Option<u64>,
     /// The length that an earlier mark has had synced.
     synced: u64,
 }
@@ -43,6 +45,7 @@ struct Mark {
     encoder: EncoderMark,
     header: Option<Header>,
     plan: Option<Plan>,
+    base: Option<u64>,
 }
 
 impl Staged {
@@ -67,15 +70,15 @@ impl Staged {
         let mut encoder = Encoder::new(settings, existing.as_ref())?;
         // To spell a deferred null takes a rewrite, which an append is to avoid.
         encoder.defers_nulls = existing.is_none() || encoder.width() == 0;
-        let (header, plan) = resumed.map_or((None, None), |mark| {
+        let (header, plan, base) = resumed.map_or((None, None, None), |mark| {
             encoder.restore(&mark.encoder);
-            (mark.header, mark.plan)
+            (mark.header, mark.plan, mark.base)
         });
         // NDJSON comes in large blocks, which a buffer would only copy.
         let buffer = if settings.format == Format::Ndjson { 0 } else { BUFFER };
         let out =
             Stream::new(BufWriter::with_capacity(buffer, partial.file.try_clone()?), settings.compression);
-        Ok(Self { partial, encoder, out, append, rejects: settings.rejects, header, plan, synced: 0 })
+        Ok(Self { partial, encoder, out, append, rejects: settings.rejects, header, plan, base, synced: 0 })
     }
 
     fn header(&mut self) -> Result<Header> {
@@ -151,18 +154,21 @@ impl Sink for Staged {
         let files = if extent.len == self.synced { Vec::new() } else { self.partial.handles()? };
         self.synced = extent.len;
         let (encoder, plan) = (self.encoder.mark(), self.plan.clone());
-        Prepared::new(&Mark { extent, encoder, header: self.header, plan }, files)
+        Prepared::new(&Mark { extent, encoder, header: self.header, plan, base: self.base }, files)
     }
 
     fn seal(&mut self) -> Result<()> {
         if self.plan.is_none() {
+            self.base = self.append.then(|| self.partial.target_len()).transpose()?;
             self.plan = Some(self.make_plan()?);
         }
         Ok(())
     }
 
     fn publish(&mut self) -> Result<()> {
-        self.plan.iter().try_for_each(|plan| self.partial.publish(plan))
+        let Some(plan) = &self.plan else { return Ok(()) };
+        self.base.map_or(Ok(()), |len| self.partial.check_base(plan, len))?;
+        self.partial.publish(plan)
     }
 
     fn close(&mut self, complete: bool) -> Result<()> {

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 
+use bytes::{Buf, Bytes};
+use flumen_codecs::compression::{Coding, Decoder};
 use sirocco::deflate::{Level, Writer};
 
 use crate::store::{Compression, Result};
@@ -94,13 +96,56 @@ pub(super) fn read(
     compression: Option<Compression>,
 ) -> Result<Box<dyn BufRead + '_>> {
     file.seek(SeekFrom::Start(start))?;
-    let text: Box<dyn Read> =
-        match compression.filter(|_| file.metadata().is_ok_and(|about| about.len() > start)) {
-            None => Box::new(file),
-            Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(file)),
-            Some(Compression::Zstd) => Box::new(zstd::Decoder::new(file)?),
-        };
-    Ok(Box::new(BufReader::with_capacity(BUFFER, text)))
+    let coding = match compression {
+        None => return Ok(Box::new(BufReader::with_capacity(BUFFER, file))),
+        Some(Compression::Gzip) => Coding::Gzip,
+        Some(Compression::Zstd) => Coding::Zstd,
+    };
+    let left = file.metadata()?.len().saturating_sub(start);
+    Ok(Box::new(Decompressed { file, left, decoder: Decoder::new(coding), text: Bytes::new() }))
+}
+
+/// The text of a compressed file.
+struct Decompressed<'a> {
+    file: &'a File,
+    /// How many of its bytes are still to be read.
+    left: u64,
+    decoder: Decoder,
+    text: Bytes,
+}
+
+impl BufRead for Decompressed<'_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        let damaged = |error: flumen_codecs::Error| io::Error::other(error.message);
+        while self.text.is_empty() {
+            match (self.decoder.pull().map_err(damaged)?, self.left) {
+                (Some(text), _) => self.text = text,
+                (None, 0) => return self.decoder.finish().map(|()| &[][..]).map_err(damaged),
+                // `gzip` stops at padding, so it would never show the rows that are added after it.
+                (None, 1) if self.decoder.finish().is_ok() => {
+                    return Err(io::Error::other("bytes follow its compressed data; compress it again"));
+                }
+                (None, left) => {
+                    // The last byte goes alone, to see whether a member needs it.
+                    let mut chunk = vec![0; (left - 1).clamp(1, BUFFER as u64) as usize];
+                    self.file.read_exact(&mut chunk)?;
+                    self.left -= chunk.len() as u64;
+                    self.decoder.push(chunk.into());
+                }
+            }
+        }
+        Ok(&self.text)
+    }
+
+    fn consume(&mut self, len: usize) {
+        self.text.advance(len);
+    }
+}
+
+impl Read for Decompressed<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.fill_buf()?.read(out).inspect(|&len| self.consume(len))
+    }
 }
 
 /// The bytes to add to `file` so that its text ends in a line break, as rows that follow need.

@@ -281,3 +281,27 @@ async fn the_journal_holds_what_the_checkpoint_does_not() {
     let found = state(dir);
     assert_eq!((found.checkpoint(), found.journal().len()), (Some(&b"kept"[..]), 0));
 }
+
+#[tokio::test]
+async fn what_others_append_before_a_run_is_published_stays() {
+    // The rows are to be added to the file, to become the file, and to widen it.
+    for (name, before) in [("a.ndjson", "1\n"), ("a.ndjson", ""), ("a.csv", "a\n1\n")] {
+        let dir = tempfile::tempdir().unwrap();
+        let dir = dir.path();
+        fs::write(dir.join(name), before).unwrap();
+        query(dir, "CREATE TABLE t (n CHECK (n IS NULL))");
+        let outputs = vec![file(dir, name, WriteMode::Append), table(dir, "t", WriteMode::Replace)];
+        let mut store = Store::open(Some(state(dir)), outputs.clone(), false).unwrap();
+        (0..2).for_each(|output| store.write(output, block(&[r#"{"n":100}"#])));
+        store.finish(Vec::new(), None).await.unwrap_err();
+
+        query(dir, "DROP TABLE t");
+        let theirs = format!("{before}2\n");
+        fs::write(dir.join(name), &theirs).unwrap();
+        let resumed =
+            async { Store::open(Some(state(dir)), outputs.clone(), true)?.finish(Vec::new(), None).await };
+        assert!(resumed.await.is_err_and(|error| error.is_stale()), "{name} {before:?}");
+        run(dir, &outputs[0], &[]).await.unwrap();
+        assert_eq!(read(dir, name), theirs);
+    }
+}

@@ -181,3 +181,31 @@ async fn half_a_surrogate_pair_is_kept_as_json_or_refused() {
     assert_eq!(written("a.tsv", None, &[r#"["\ud83d"]"#]).await, "value\n\"[\"\"\\ud83d\"\"]\"\n");
     assert_eq!(written("a.ndjson", None, &[row]).await.trim_end(), row);
 }
+
+#[tokio::test]
+async fn a_gzip_file_that_is_cut_short_or_padded_is_not_appended_to() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, output) = (dir.path(), file(dir.path(), "a.ndjson.gz", WriteMode::Append));
+    run(dir, &output, &["1"]).await.unwrap();
+    let whole = fs::read(dir.join("a.ndjson.gz")).unwrap();
+    for (before, why) in
+        [(whole[..whole.len() - 1].to_vec(), "breaks off"), ([&whole[..], &[0; 9]].concat(), "follow")]
+    {
+        fs::write(dir.join("a.ndjson.gz"), &before).unwrap();
+        let error = run(dir, &output, &["2"]).await.unwrap_err();
+        assert!(error.to_string().contains(why), "{error}");
+        assert_eq!(fs::read(dir.join("a.ndjson.gz")).unwrap(), before);
+    }
+}
+
+#[tokio::test]
+async fn a_feed_fails_once_its_file_is_gone() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, output) =
+        (dir.path(), OutputSettings { follow: true, ..file(dir.path(), "f.ndjson", WriteMode::Append) });
+    let mut store = open(dir, &output, false).unwrap();
+    fs::remove_file(dir.join("f.ndjson")).unwrap();
+    store.write(0, block(&["1"]));
+    let error = store.finish(Vec::new(), None).await.unwrap_err();
+    assert!(error.to_string().contains("was removed"), "{error}");
+}
