@@ -97,7 +97,20 @@ fn postgres_merges_and_replaces_a_users_table_or_leaves_it_alone() {
 #[cfg_attr(not(peers), ignore = "needs ci/install")]
 fn postgres_is_not_left_to_round_or_trim() {
     let postgres = Postgres::start();
+    postgres.query(
+        "create domain price as numeric(6,2); create domain net as price; create domain prices as net[];
+         create type pair as (a text, b net)",
+    );
     let cases = [
+        ("net", json!(1.005), "1.25"),
+        ("net[]", json!([1.005]), "{1.25,NULL}"),
+        ("prices", json!("{{1},{1.005}}"), "[0:0]={1.25}"),
+        ("pair", json!("(x,1.005)"), r#"("1.005,""",1.25)"#),
+        ("pair[]", json!(r#"{"(x,1.005)"}"#), r#"{"(1.005,)"}"#),
+        ("tsrange", json!("[2026-01-01 00:00+02,)"), r#"["2026-01-01 00:00:00",)"#),
+        ("point", json!("(0.1000000000000000055,1)"), "(0.1,1)"),
+        ("money", json!(1.005), "$1,000.25"),
+        ("timestamptz", json!("2026-01-02 03:00 UTC+2"), "infinity"),
         ("numeric(5,-2)", json!(1250), "1200"),
         ("varchar(3)", json!("abc "), "ab "),
         ("interval", json!("0.1234567"), "1 year 2 mons 3 days 04:05:06.5"),
@@ -109,8 +122,32 @@ fn postgres_is_not_left_to_round_or_trim() {
         let put = |value| load(&postgres, "table = 't'", &[&json!({"v": value}).to_string()]);
         put(changed).assert_code(1).assert_says("column `v`");
         put(json!(kept)).assert_success();
-        assert_eq!(postgres.query("select v || '.' from t"), [format!("{kept}.")]);
+        assert_eq!(postgres.query("select v::text || '.' from t"), [format!("{kept}.")]);
     }
+}
+
+#[test]
+#[cfg_attr(not(peers), ignore = "needs ci/install")]
+fn postgres_follows_what_others_do_to_the_table() {
+    let postgres = Postgres::start();
+    load(&postgres, "table = 't'", &[r#"{"v":"a","at":null}"#]).assert_success();
+    // The trigger stands for a shard that widens a column just before this run's rows are copied.
+    postgres.query(
+        "alter table t alter at type date using null;
+         create function widen() returns trigger language plpgsql as 'begin alter table t alter v type jsonb using to_jsonb(v); return null; end';
+         create trigger widen after insert on _flumen_progress execute function widen()",
+    );
+    load(&postgres, "table = 't'", &[r#"{"v":"1","at":"2026-01-02"}"#]).assert_success();
+    assert_eq!(postgres.query("select v, pg_typeof(at) from t order by 1"), ["\"1\"|date", "\"a\"|date"]);
+
+    postgres.query(
+        "drop trigger widen on _flumen_progress;
+         create function lose() returns trigger language plpgsql as 'begin alter table t rename to lost; return null; end';
+         create constraint trigger lose after update on _flumen_progress initially deferred for each row when (old.segments = 0 and new.segments = 1) execute function lose()",
+    );
+    let server = pages(20, Duration::from_millis(20));
+    let job = paged_job(&server, &format!("database = '{}'\ntable = 't'", postgres.url()));
+    Sandbox::new().job(job).run().assert_code(1).assert_says("has lost rows");
 }
 
 #[test]

@@ -5,9 +5,8 @@ use std::str::FromStr;
 
 use flumen_codecs::json::span::{self, Kind};
 use flumen_codecs::{Block, BlockBuilder};
-use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
-use jiff::tz::Offset;
+use jiff::fmt::temporal::Pieces;
 use serde::{Deserialize, Serialize};
 
 use super::number::{self, Fixed, MAX_PRECISION};
@@ -136,20 +135,35 @@ impl fmt::Display for ColumnType {
     }
 }
 
-/// The microseconds from 1970 to a time, if it has no finer part.
+const EPOCH: Date = Date::constant(1970, 1, 1);
+
+/// The parts of an ISO 8601 date or time, unless it is a leap second: the parser takes that for the second before.
+pub(super) fn iso_time(text: &[u8]) -> Option<Pieces<'_>> {
+    let pieces = Pieces::parse(text).ok()?;
+    let clock = text.iter().skip_while(|byte| !b"Tt ".contains(byte));
+    let is_leap = pieces.time().is_some_and(|time| time.second() == 59)
+        && clock.filter(|byte| byte.is_ascii_digit()).nth(4) == Some(&b'6');
+    (!is_leap).then_some(pieces)
+}
+
+/// The microseconds from 1970 to a time, if it has no finer part, and no `[zone]` in place of an offset.
 pub(super) fn microseconds(text: &[u8]) -> Option<i64> {
-    // The parser would take a leap second for the second before it, and ignore a `[zone]` that has no offset.
-    let text = str::from_utf8(text).ok().filter(|text| !text.contains(":60"))?;
-    let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok().filter(|_| !text.contains('['));
-    let time = text.parse::<Timestamp>().ok().or_else(in_utc)?;
-    (time.subsec_nanosecond() % 1000 == 0).then(|| time.as_microsecond())
+    let pieces = iso_time(text)?;
+    let offset = match pieces.to_numeric_offset() {
+        None if pieces.time_zone_annotation().is_some() => return None,
+        offset => offset.map_or(0, |offset| offset.seconds()),
+    };
+    // Not by way of `Timestamp`, which ends before 9999-12-31, the usual date for "never".
+    let since = pieces.date().to_datetime(pieces.time().unwrap_or(Time::MIN)).duration_since(EPOCH.into());
+    let local = i64::try_from(since.as_micros()).ok().filter(|_| since.subsec_nanos() % 1000 == 0)?;
+    Some(local - i64::from(offset) * 1_000_000)
 }
 
 /// The days from 1970 to a date, if it has no time of day.
 pub(super) fn days(text: &[u8]) -> Option<i32> {
     let text = str::from_utf8(text).ok()?;
     let time: DateTime = text.strip_suffix('Z').unwrap_or(text).parse().ok()?;
-    let days = time.date().since(Date::constant(1970, 1, 1)).ok()?.get_days();
+    let days = time.date().since(EPOCH).ok()?.get_days();
     (time.time() == Time::MIN).then_some(days)
 }
 
@@ -215,6 +229,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_time_keeps_its_offset_up_to_the_last_day() {
+        assert_eq!(microseconds(b"1969-12-31T23:59:59.999999"), Some(-1));
+        assert_eq!(microseconds(b"1970-01-01T02:00+02:00"), Some(0));
+        assert_eq!(microseconds(b"9999-12-31T23:59:59Z"), Some(253_402_300_799_000_000));
+        assert_eq!(microseconds(b"9999-12-31T18:59:59-05:00"), Some(253_402_300_799_000_000));
+    }
+
+    #[test]
     fn values_are_converted_only_without_loss() {
         let cases = [
             ("text", "1.10", Some(r#""1.10""#)),
@@ -238,6 +260,7 @@ mod tests {
             ("timestamp", r#""2026-01-02T03:04:05.123456789Z""#, None),
             ("timestamp", r#""2016-12-31T23:59:60Z""#, None),
             ("timestamp", r#""2026-01-02T03:04:05[Europe/Paris]""#, None),
+            ("timestamp", r#""20161231T235960Z""#, None),
             ("date", r#""2026-01-02""#, Some(r#""2026-01-02""#)),
             ("date", r#""2026-01-02T03:04:05Z""#, None),
             ("date", "null", Some("null")),

@@ -5,14 +5,13 @@ use std::pin::pin;
 use bytes::Bytes;
 use futures_util::SinkExt;
 use tokio_postgres::Row;
-use tokio_postgres::types::Type;
 
+use super::catalog::{self, Existing, Readings};
 use super::qualified;
 use super::session::Session;
 use super::value::{MAX_NAME, Postgres, Reading};
 use crate::secret::Secret;
-use crate::store::table::{self, Column, Destination, Load, MEND, Origin, PROGRESS, list, quoted};
-use crate::store::types::misfit;
+use crate::store::table::{self, Column, Destination, Load, Origin, PROGRESS, list, misfit, quoted};
 use crate::store::{Error, Result};
 
 const CHUNK: usize = 128 << 10;
@@ -26,14 +25,6 @@ pub(in crate::store) struct Loader {
     /// The quoted names of the table, and of the progress table beside it.
     table: String,
     progress: String,
-}
-
-/// A column of the table.
-#[derive(Clone)]
-struct Existing {
-    name: String,
-    kind: String,
-    origin: Origin,
 }
 
 impl Loader {
@@ -55,41 +46,12 @@ impl Loader {
         Ok(loader)
     }
 
-    /// Runs a query whose parameters are all text.
-    fn query(&self, sql: &str, texts: &[&str]) -> Result<Vec<Row>> {
-        let parameters: Vec<_> = texts.iter().map(|text| (text as _, Type::TEXT)).collect();
-        self.session.wait(self.session.client.query_typed(sql, &parameters))
-    }
-
     fn exists(&self, table: &str) -> Result<bool> {
-        let found = self
-            .query("SELECT relkind IN ('r', 'p', 'f') FROM pg_class WHERE oid = to_regclass($1)", &[table])?;
-        match found.first().map(|row| row.try_get(0)).transpose()? {
-            Some(false) => Err(table::not_a_table()),
-            is_table => Ok(is_table.is_some()),
-        }
+        catalog::exists(&self.session, table)
     }
 
-    /// A domain counts as the type under it.
-    fn columns(&self) -> Result<Vec<Existing>> {
-        let sql = "SELECT attname::text, coalesce(col_description(attrelid, attnum), ''),
-                     CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) ELSE format_type(atttypid, atttypmod) END
-                   FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
-                   WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
-        let read = |row: &Row| {
-            let comment: &str = row.try_get(1)?;
-            let origin = Origin::MARKED.into_iter().find(|origin| origin.comment() == comment);
-            Ok(Existing {
-                name: row.try_get(0)?,
-                kind: row.try_get(2)?,
-                origin: origin.unwrap_or(Origin::User),
-            })
-        };
-        self.query(sql, &[&self.table])?.iter().map(read).collect()
-    }
-
-    /// Creates, empties and alters the table as the rows need. Returns the table's column for each of theirs.
-    fn fit(&self, columns: &[Column]) -> Result<Vec<Existing>> {
+    /// Creates, empties and alters the table as the rows need. Returns the table's name for each of their columns.
+    fn fit(&self, columns: &[Column]) -> Result<Vec<String>> {
         let table = &self.table;
         let is_new = !self.exists(table)?;
         let mut sql = match (is_new, self.to.replace) {
@@ -97,7 +59,7 @@ impl Loader {
             (false, true) => format!("TRUNCATE {table};"),
             (false, false) => String::new(),
         };
-        let (existing, mut fitted) = (self.columns()?, Vec::new());
+        let (existing, mut fitted) = (catalog::columns(&self.session, table)?, Vec::new());
         for column in columns {
             // A table made with unquoted names has them in lower case.
             let lower = column.name.to_ascii_lowercase();
@@ -111,17 +73,17 @@ impl Loader {
                 .find(|other| other.name == column.name)
                 .or_else(|| existing.iter().find(folded));
             let name = quoted(column.name);
-            let (kind, origin) = match found {
+            let origin = match found {
                 None => {
                     let (kind, origin) = column.fresh::<Postgres>();
                     sql += &format!("ALTER TABLE {table} ADD COLUMN {name} {kind};");
-                    (kind, origin)
+                    origin
                 }
                 Some(found) => {
                     let Some((kind, origin)) =
                         column.changed::<Postgres>(&found.kind, found.origin, self.to.replace)?
                     else {
-                        fitted.push(found.clone());
+                        fitted.push(found.name.clone());
                         continue;
                     };
                     if kind != found.kind {
@@ -132,15 +94,15 @@ impl Loader {
                         };
                         sql += &format!("ALTER TABLE {table} ALTER COLUMN {name} TYPE {kind} USING {using};");
                     }
-                    (kind, origin)
+                    origin
                 }
             };
             sql += &format!("COMMENT ON COLUMN {table}.{name} IS '{}';", origin.comment());
-            fitted.push(Existing { name: column.name.to_owned(), kind, origin });
+            fitted.push(column.name.to_owned());
         }
         self.session.execute(&sql).map_err(|error| error.during("cannot make the table fit the rows"))?;
         let key = self.key(columns, &fitted);
-        if !key.is_empty() && !self.has_key(&key)? {
+        if !key.is_empty() && !catalog::has_key(&self.session, table, &key)? {
             let (constraint, key) =
                 (if is_new { "PRIMARY KEY" } else { "UNIQUE" }, list(key.into_iter().map(quoted)));
             let added = self.session.execute(&format!("ALTER TABLE {table} ADD {constraint} ({key})"));
@@ -150,19 +112,9 @@ impl Loader {
     }
 
     /// The table's names for the key's columns.
-    fn key<'a>(&self, columns: &[Column], fitted: &'a [Existing]) -> Vec<&'a str> {
+    fn key<'a>(&self, columns: &[Column], fitted: &'a [String]) -> Vec<&'a str> {
         let place = |name: &String| columns.iter().position(|column| column.name == name);
-        self.to.key.iter().filter_map(|name| Some(fitted.get(place(name)?)?.name.as_str())).collect()
-    }
-
-    fn has_key(&self, key: &[&str]) -> Result<bool> {
-        let sql = "SELECT array(SELECT attname::text FROM pg_attribute
-                                WHERE attrelid = indrelid AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1]))
-                   FROM pg_index WHERE indrelid = to_regclass($1)
-                     AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL";
-        let is_key =
-            |names: Vec<&str>| names.len() == key.len() && names.iter().all(|name| key.contains(name));
-        Ok(self.query(sql, &[&self.table])?.iter().any(|row| row.try_get(0).is_ok_and(is_key)))
+        self.to.key.iter().filter_map(|name| Some(fitted.get(place(name)?)?.as_str())).collect()
     }
 
     /// Counts the segment as loaded, unless it already is. The row lock waits out a commit still on its way.
@@ -171,9 +123,9 @@ impl Loader {
         let lock = format!(
             "INSERT INTO {progress} AS p VALUES ($1, 0) ON CONFLICT (run) DO UPDATE SET segments = p.segments RETURNING segments"
         );
-        let follows = load.follows(count(&self.query(&lock, &run)?)?)?;
+        let follows = load.follows(count(&self.session.query(&lock, &run)?)?)?;
         if follows {
-            self.query(
+            self.session.query(
                 &format!("UPDATE {progress} SET segments = {} WHERE run = $1", load.segments.end),
                 &run,
             )?;
@@ -181,8 +133,8 @@ impl Loader {
         Ok(follows)
     }
 
-    fn insert(&self, load: &Load, fitted: &[Existing]) -> Result<()> {
-        let (table, names) = (&self.table, list(fitted.iter().map(|column| quoted(&column.name))));
+    fn insert(&self, load: &Load, fitted: &[String]) -> Result<()> {
+        let (table, names) = (&self.table, list(fitted.iter().map(|name| quoted(name))));
         if fitted.is_empty() {
             let mut rows = 0u64;
             load.each_row(|_| {
@@ -193,17 +145,18 @@ impl Loader {
                 .session
                 .execute(&format!("INSERT INTO {table} SELECT FROM generate_series(1, {rows})"));
         }
+        let readings = self.readings(load, fitted)?;
         if !self.to.merge {
-            return self.copy(&format!("{table} ({names})"), load, fitted);
+            return self.copy(&format!("{table} ({names})"), load, &readings);
         }
         self.session.execute(&format!(
             "CREATE TEMP TABLE _flumen_rows ON COMMIT DROP AS SELECT {names} FROM {table} WITH NO DATA;
              ALTER TABLE _flumen_rows ADD COLUMN _flumen_order bigint GENERATED ALWAYS AS IDENTITY (CACHE 10000)"
         ))?;
-        self.copy(&format!("_flumen_rows ({names})"), load, fitted)?;
+        self.copy(&format!("_flumen_rows ({names})"), load, &readings)?;
         let key = self.key(&load.columns, fitted);
-        let others = fitted.iter().filter(|column| !key.contains(&column.name.as_str()));
-        let action = match list(others.map(|column| format!("{0} = excluded.{0}", quoted(&column.name)))) {
+        let others = fitted.iter().filter(|name| !key.contains(&name.as_str()));
+        let action = match list(others.map(|name| format!("{0} = excluded.{0}", quoted(name)))) {
             updates if updates.is_empty() => "NOTHING".to_owned(),
             updates => format!("UPDATE SET {updates}"),
         };
@@ -215,18 +168,35 @@ impl Loader {
         ))
     }
 
-    fn copy(&self, into: &str, load: &Load, fitted: &[Existing]) -> Result<()> {
-        let columns = load.columns.iter().zip(fitted);
-        let readings: Vec<_> =
-            columns.map(|(column, fit)| (Reading::of(&fit.kind, column.given), fit)).collect();
+    /// The table's column for each of the rows', and how it takes text until the transaction ends.
+    fn readings(&self, load: &Load, fitted: &[String]) -> Result<Vec<(Reading, Existing)>> {
+        // Another run may widen a column at any time until the table is locked. Unlike `LOCK`, preparing a
+        // statement locks a foreign table too.
+        self.session
+            .execute(&format!("PREPARE _flumen AS SELECT FROM {}; DEALLOCATE _flumen", self.table))?;
+        let mut existing = catalog::columns(&self.session, &self.table)?;
+        let mut readings = Readings::new(&self.session);
+        let read = |(column, name): (&Column, &String)| {
+            let found = existing.extract_if(.., |other| other.name == *name).next().ok_or_else(|| {
+                Error::new(format_args!(
+                    "the table has no column left for `{}`; rename it in `fields`, or run the job again",
+                    column.name
+                ))
+            })?;
+            Ok((readings.of(&found)?.given(column.given), found))
+        };
+        load.columns.iter().zip(fitted).map(read).collect()
+    }
+
+    fn copy(&self, into: &str, load: &Load, readings: &[(Reading, Existing)]) -> Result<()> {
         let mut sink =
             pin!(self.session.wait(self.session.client.copy_in(&format!("COPY {into} FROM STDIN")))?);
         let mut text = Vec::new();
         load.each_row(|cells| {
-            for (value, (reading, column)) in cells.iter().zip(&readings) {
+            for (value, (reading, column)) in cells.iter().zip(readings) {
                 reading
                     .write(value, &mut text)
-                    .ok_or_else(|| misfit(&column.name, &column.kind, value, MEND))?;
+                    .ok_or_else(|| misfit(&column.name, &column.kind, value, reading.is_float()))?;
                 text.push(b'\t');
             }
             text.pop();
@@ -259,6 +229,7 @@ impl table::Loader for Loader {
         }
         count(
             &self
+                .session
                 .query(&format!("SELECT segments FROM {} WHERE run = $1", self.progress), &[&self.to.run])?,
         )
     }
@@ -282,6 +253,11 @@ impl table::Loader for Loader {
                 .execute(&create)
                 .map_err(|error| error.during(format_args!("cannot run `{create}`")))?;
         }
+        if !self.exists(&self.table)? {
+            // The count outlives a table that was dropped.
+            load.follows(0)?;
+            self.forget()?;
+        }
         let fitted = self.fit(&load.columns)?;
         self.session.execute(&format!("COMMIT; {begin}"))?;
         if self.claim(load)? {
@@ -291,7 +267,9 @@ impl table::Loader for Loader {
     }
 
     fn forget(&mut self) -> Result<()> {
-        self.query(&format!("DELETE FROM {} WHERE run = $1", self.progress), &[&self.to.run]).map(drop)
+        self.session
+            .query(&format!("DELETE FROM {} WHERE run = $1", self.progress), &[&self.to.run])
+            .map(drop)
     }
 }
 

@@ -1,9 +1,11 @@
 //! PostgreSQL tables and queries.
 
+mod catalog;
 mod interval;
 mod load;
 mod read;
 mod session;
+mod time;
 mod value;
 
 pub(super) use load::Loader;

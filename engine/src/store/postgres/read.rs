@@ -53,7 +53,7 @@ fn whole(session: &Session, table: &str) -> Result<String> {
                                                            ORDER BY array_position(conkey, attnum)), '')
                  FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
                  WHERE conrelid = to_regclass($1) AND contype = 'p'";
-    let order: String = session.wait(session.client.query_one_scalar(order, &[&table]))?;
+    let order = session.text(order, &[table])?;
     Ok(format!("SELECT * FROM {table}{order}"))
 }
 

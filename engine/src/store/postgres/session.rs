@@ -12,7 +12,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::runtime::{self, Runtime};
 use tokio_postgres::config::SslMode;
 use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
-use tokio_postgres::{Client, Config, Socket};
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Config, Row, Socket};
 
 use crate::net::{Handshaker, Stream, TlsSettings};
 use crate::secret::{self, Secret};
@@ -52,6 +53,17 @@ impl Session {
     /// Waits for something that the client was asked.
     pub(super) fn wait<T>(&self, asked: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
         Ok(self.driver.0.as_ref().expect("only dropping takes the runtime").block_on(asked)?)
+    }
+
+    /// Runs a query whose parameters are all text.
+    pub(super) fn query(&self, sql: &str, texts: &[&str]) -> Result<Vec<Row>> {
+        let parameters: Vec<_> = texts.iter().map(|text| (text as _, Type::TEXT)).collect();
+        self.wait(self.client.query_typed(sql, &parameters))
+    }
+
+    /// As [`query`](Self::query), for one whose result is a single text.
+    pub(super) fn text(&self, sql: &str, texts: &[&str]) -> Result<String> {
+        Ok(self.query(sql, texts)?.first().map(|row| row.try_get(0)).transpose()?.unwrap_or_default())
     }
 
     /// Runs statements that return nothing.

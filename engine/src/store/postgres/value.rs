@@ -1,10 +1,9 @@
 //! JSON values in the text format of `COPY`, refused where the server would round them.
 
 use flumen_codecs::json::span::{self, Kind};
-use jiff::civil::Time;
-use jiff::fmt::temporal::Pieces;
 
 use super::interval::Step;
+use super::time::{self, Clock};
 use crate::store::ColumnType;
 use crate::store::number::{self, Fixed};
 use crate::store::seen::{Family, Seen};
@@ -60,50 +59,78 @@ pub(super) enum Reading {
     Exact,
     Json,
     Single,
+    /// As `Single`, where the job lets fractions be rounded.
+    RoundedSingle,
     Double,
     /// Rounds to this many digits after the point, or before it if that is negative.
     Scaled(i32),
+    /// Rounds to `scale` digits after `point`, and passes over other separators.
+    Money {
+        point: u8,
+        scale: usize,
+    },
     /// Drops the spaces beyond this many characters.
     Characters(usize),
     /// Drops all beyond this many bytes.
     Bytes(usize),
     Interval(Step),
     Date,
-    /// Rounds to `digits` of a second, and ignores an offset unless it is `zoned`, and a date unless `dated`.
-    Timestamp {
-        digits: u32,
-        zoned: bool,
-        dated: bool,
-    },
+    Clock(Clock),
     Array(Box<Reading>),
+    /// The bounds of ranges, or the coordinates of a shape.
+    Parts(Box<Reading>),
+    /// The fields of a composite type.
+    Record(Vec<Reading>),
 }
 
 impl Reading {
-    /// For a type as `format_type` spells it. A type `given` in the job says that its rounding is wanted.
-    pub(super) fn of(kind: &str, given: Option<ColumnType>) -> Self {
-        if let Some(element) = kind.strip_suffix("[]") {
-            return Self::Array(Self::of(element, None).into());
-        }
+    /// For a base type, as `format_type` spells it.
+    pub(super) fn of(kind: &str) -> Self {
         let size: Option<i32> =
             kind.split(['(', ')']).nth(1).and_then(|size| size.rsplit(',').next()?.parse().ok());
         let digits = size.map_or(6, i32::unsigned_abs);
         match kind.split(['(', ' ']).next().unwrap_or_default() {
             "json" | "jsonb" => Self::Json,
-            "real" | "double" if given == Some(ColumnType::Float) => Self::Exact,
             "real" => Self::Single,
             "double" => Self::Double,
             "numeric" => size.map_or(Self::Exact, Self::Scaled),
-            "money" => Self::Scaled(2),
+            "point" | "line" | "lseg" | "box" | "path" | "polygon" | "circle" => {
+                Self::Parts(Self::Double.into())
+            }
             "character" => size.map_or(Self::Exact, |most| Self::Characters(most.unsigned_abs() as usize)),
             "name" => Self::Bytes(MAX_NAME),
             "\"char\"" => Self::Bytes(1),
             "interval" => Self::Interval(Step::of(kind, digits)),
             "date" => Self::Date,
             name @ ("timestamp" | "time") => {
-                Self::Timestamp { digits, zoned: !kind.contains("without"), dated: name != "time" }
+                Self::Clock(Clock { digits, zoned: !kind.contains("without"), dated: name != "time" })
             }
             _ => Self::Exact,
         }
+    }
+
+    /// For `money`, on a server whose `lc_monetary` spells nothing as `zero`.
+    pub(super) fn money(zero: &str) -> Self {
+        match zero.split_once('0').map(|(_, rest)| rest.as_bytes()) {
+            Some([point, zeros @ ..]) if zeros.starts_with(b"0") => {
+                Self::Money { point: *point, scale: zeros.iter().take_while(|&&byte| byte == b'0').count() }
+            }
+            // Either `.` or `,` may be the point, and this refuses fractions after both.
+            _ => Self::Money { point: b',', scale: 0 },
+        }
+    }
+
+    /// For a column with this type in `types`, where `float` says that rounding is wanted.
+    pub(super) fn given(self, given: Option<ColumnType>) -> Self {
+        match (self, given) {
+            (Self::Single, Some(ColumnType::Float)) => Self::RoundedSingle,
+            (Self::Double, Some(ColumnType::Float)) => Self::Exact,
+            (reading, _) => reading,
+        }
+    }
+
+    pub(super) fn is_float(&self) -> bool {
+        matches!(self, Self::Single | Self::Double)
     }
 
     /// Appends a field. `None` if the column would change the value.
@@ -155,7 +182,13 @@ impl Reading {
             Self::Single => number::nearest_double(text).is_some_and(|double| {
                 span::compare_numbers(text, format!("{:e}", double as f32).as_bytes()).is_eq()
             }),
+            Self::RoundedSingle => number::integer(text).is_none() || Self::Single.keeps(text),
             Self::Double => number::double(text).is_some(),
+            Self::Money { point, scale } => {
+                let fraction =
+                    text.iter().skip_while(|&&byte| byte != point).filter(|byte| byte.is_ascii_digit());
+                (point == b'.' || !text.contains(&b'.')) && fraction.skip(scale).all(|&digit| digit == b'0')
+            }
             Self::Scaled(scale) => Fixed::parse(text).is_some_and(|fixed| fixed.has_scale(scale)),
             // The server itself refuses any other text that is too long.
             Self::Characters(most) => {
@@ -163,36 +196,40 @@ impl Reading {
             }
             Self::Bytes(most) => text.len() <= most,
             Self::Interval(step) => step.keeps(text),
-            Self::Date => match Pieces::parse(text) {
-                Ok(time) => time.time().is_none_or(|time| time == Time::MIN),
-                Err(_) => !text.contains(&b':'),
+            Self::Date => time::is_date(text),
+            Self::Clock(clock) => clock.keeps(text),
+            // What stands before the first brace are the array's bounds.
+            Self::Array(ref element) => parts(text, b"{},")
+                .iter()
+                .skip(1)
+                .all(|part| part.trim_ascii().eq_ignore_ascii_case(b"null") || element.keeps(part)),
+            Self::Parts(ref each) => parts(text, b"{}[]()<>,;").iter().all(|part| each.keeps(part)),
+            Self::Record(ref fields) => match text.trim_ascii() {
+                [b'(', inner @ .., b')'] => {
+                    fields.iter().zip(parts(inner, b",")).all(|(field, part)| field.keeps(&part))
+                }
+                _ => true,
             },
-            Self::Timestamp { dated: false, .. } if Pieces::parse(text).is_ok() => false,
-            Self::Timestamp { digits, zoned, .. } => {
-                let (fraction, zone) = after_seconds(text);
-                fraction.iter().skip(digits as usize).all(|&digit| digit == b'0') && (zoned || is_utc(zone))
-            }
-            Self::Exact | Self::Json | Self::Array(_) => true,
+            Self::Exact | Self::Json => true,
         }
     }
 }
 
-/// The digits of a time's fraction of a second, and what follows them. The server reads more than ISO 8601.
-fn after_seconds(text: &[u8]) -> (&[u8], &[u8]) {
-    let start = text.windows(2).position(|pair| matches!(pair, [b'0'..=b'9', b':' | b'T' | b't']));
-    let clock = &text[start.map_or(text.len(), |start| start + 2)..];
-    let rest = &clock[clock.iter().take_while(|&&byte| byte == b':' || byte.is_ascii_digit()).count()..];
-    let Some(rest) = rest.strip_prefix(b".") else { return (&[], rest) };
-    rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count())
-}
-
-/// Whether the words after a time of day name no zone but UTC.
-fn is_utc(words: &[u8]) -> bool {
-    words.split(u8::is_ascii_whitespace).all(|word| match &*word.to_ascii_uppercase() {
-        b"Z" | b"UTC" | b"GMT" | b"AM" | b"PM" => true,
-        [b'+' | b'-', offset @ ..] => offset.iter().all(|byte| b"0:".contains(byte)),
-        year => year.iter().all(u8::is_ascii_digit),
-    })
+/// Splits the literal of an array, a range or a record at `separators`, and takes off its quotes and escapes.
+fn parts(literal: &[u8], separators: &[u8]) -> Vec<Vec<u8>> {
+    let (mut parts, mut part, mut is_quoted) = (Vec::new(), Vec::new(), false);
+    let mut bytes = literal.iter().copied().peekable();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => part.extend(bytes.next()),
+            b'"' if is_quoted && bytes.next_if_eq(&b'"').is_some() => part.push(byte),
+            b'"' => is_quoted = !is_quoted,
+            _ if !is_quoted && separators.contains(&byte) => parts.push(std::mem::take(&mut part)),
+            _ => part.push(byte),
+        }
+    }
+    parts.push(part);
+    parts
 }
 
 /// `None` for text with a NUL, which PostgreSQL cannot store.
@@ -219,6 +256,11 @@ fn escape(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
 mod tests {
     use super::*;
 
+    fn judge(reading: &Reading, kept: &[&str], changed: &[&str]) {
+        kept.iter().for_each(|text| assert!(reading.keeps(text.as_bytes()), "{text} as {reading:?}"));
+        changed.iter().for_each(|text| assert!(!reading.keeps(text.as_bytes()), "{text} as {reading:?}"));
+    }
+
     #[test]
     fn an_interval_is_refused_if_it_is_finer_than_its_type() {
         let cases: [(_, &[_], &[_]); 6] = [
@@ -233,11 +275,59 @@ mod tests {
             ("interval day", &["3", "2 weeks", "P1M"], &["1 day 03:00", "24 hours", "1.5", "PT1M"]),
             ("interval year to month", &["1-2", "1.5 years"], &["30 days", "3 0:00", "P0001-02-03"]),
         ];
-        for (kind, kept, changed) in cases {
-            let keeps = |text: &str| Reading::of(kind, None).keeps(text.as_bytes());
-            kept.iter().for_each(|text| assert!(keeps(text), "{text} as {kind}"));
-            changed.iter().for_each(|text| assert!(!keeps(text), "{text} as {kind}"));
-        }
+        cases.into_iter().for_each(|(kind, kept, changed)| judge(&Reading::of(kind), kept, changed));
+    }
+
+    #[test]
+    fn a_time_is_refused_if_the_server_would_read_another() {
+        let cases: [(_, &[_], &[_]); 4] = [
+            (
+                "timestamp with time zone",
+                &[
+                    "20260102T030405.5+02:00",
+                    "Fri, 02 Jan 2026 03:00:00 GMT",
+                    "2026-01-02 03:00 UTC+0",
+                    "infinity",
+                ],
+                &[
+                    "2016-12-31T23:59:60Z",
+                    "20161231T235960Z",
+                    "now",
+                    "03:00 Today",
+                    "2026-01-02 03:00 UTC+2",
+                    "2026-01-02T03:04.5",
+                    "2026-01-02 030405.1234567",
+                ],
+            ),
+            (
+                "timestamp without time zone",
+                &["2026-01-02", "Jan 2 2026 3:04 pm", "20260102T030405Z"],
+                &["2026-01-02 030405+02", "2026-01-02 +02"],
+            ),
+            (
+                "time without time zone",
+                &["040506", "04:05 PM"],
+                &["040506-08", "040506.1234567", "235960", "01/02/2026 03:00"],
+            ),
+            ("date", &["January 8, 1999", "20260102", "2026-01-02T00:00Z"], &["today", "Jan 2 2026 030405"]),
+        ];
+        cases.into_iter().for_each(|(kind, kept, changed)| judge(&Reading::of(kind), kept, changed));
+    }
+
+    #[test]
+    fn money_follows_the_servers_locale() {
+        judge(&Reading::money("$0.00"), &["1.50", "-$1,000.250"], &["1.005", "$1.005"]);
+        judge(&Reading::money("0,00 €"), &["15", "1,50"], &["1.5", "15.00", "1,005"]);
+        judge(&Reading::money("￥0"), &["15"], &["1.5"]);
+    }
+
+    #[test]
+    fn float_lets_a_real_round_fractions_but_not_integers() {
+        judge(
+            &Reading::of("real").given(Some(ColumnType::Float)),
+            &["0.123456789", "16777216"],
+            &["16777217"],
+        );
     }
 
     #[test]
@@ -284,7 +374,9 @@ mod tests {
         ];
         for (kind, value, expected) in cases {
             let mut out = Vec::new();
-            let written = Reading::of(kind, None).write(value.as_bytes(), &mut out);
+            let array = |element| Reading::Array(Reading::of(element).into());
+            let reading = kind.strip_suffix("[]").map_or_else(|| Reading::of(kind), array);
+            let written = reading.write(value.as_bytes(), &mut out);
             assert_eq!(written.map(|()| str::from_utf8(&out).unwrap()), expected, "{value} as {kind}");
         }
     }

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
+use flumen_codecs::json::span;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
 
 use super::value::{Affinity, Sqlite};
 use crate::store::columns::VALUE;
-use crate::store::table::{self, Column, Destination, Load, MEND, Origin, PROGRESS, list, quoted};
-use crate::store::types::misfit;
+use crate::store::table::{self, Column, Destination, Load, Origin, PROGRESS, list, misfit, quoted};
 use crate::store::{Error, Result};
 
 /// The column of a table that no row has given one. It goes when a row does.
@@ -63,9 +63,7 @@ impl table::Loader for Loader {
     }
 
     fn progress(&mut self) -> Result<u64> {
-        // The count outlives a table that was dropped.
-        describe(&self.connection, &self.to.table)?
-            .map_or(Ok(0), |_| progress(&self.connection, &self.to.run))
+        progress(&self.connection, &self.to)
     }
 
     fn load(&mut self, load: &Load) -> Result<()> {
@@ -73,7 +71,7 @@ impl table::Loader for Loader {
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let to = &self.to;
         if !to.replace {
-            if !load.follows(progress(&transaction, &to.run)?)? {
+            if !load.follows(progress(&transaction, to)?)? {
                 return Ok(());
             }
             transaction.execute_batch(&format!(
@@ -100,12 +98,13 @@ impl table::Loader for Loader {
     }
 }
 
-fn progress(connection: &Connection, run: &str) -> Result<u64> {
-    if describe(connection, PROGRESS)?.is_none() {
+fn progress(connection: &Connection, to: &Destination) -> Result<u64> {
+    // The count outlives a table that was dropped.
+    if describe(connection, PROGRESS)?.is_none() || describe(connection, &to.table)?.is_none() {
         return Ok(0);
     }
     let count = format!("SELECT coalesce(max(segments), 0) FROM {PROGRESS} WHERE run = ?");
-    Ok(connection.query_row(&count, [run], |row| row.get::<_, i64>(0))?.unsigned_abs())
+    Ok(connection.query_row(&count, [&to.run], |row| row.get::<_, i64>(0))?.unsigned_abs())
 }
 
 fn describe(connection: &Connection, table: &str) -> Result<Option<Existing>> {
@@ -244,7 +243,7 @@ fn insert(
         {
             let converted = affinity
                 .convert(value, column.given)
-                .ok_or_else(|| misfit(column.name, kind, value, MEND))?;
+                .ok_or_else(|| misfit(column.name, kind, value, span::is_number(&span::unescape(value))))?;
             statement.raw_bind_parameter(index + 1, converted)?;
         }
         Ok(statement.raw_execute().map(drop)?)

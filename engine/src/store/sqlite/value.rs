@@ -113,10 +113,12 @@ impl ToSql for Bound<'_> {
     }
 }
 
-/// Whether SQLite would read `text` as a number: `007` and ` 1.` too.
+/// Whether SQLite would read `text` as a number: `007` and ` 1.` too, and whatever stands before a NUL.
 fn looks_numeric(text: &[u8]) -> bool {
-    let text = text.trim_ascii();
-    text.iter().any(u8::is_ascii_digit) && str::from_utf8(text).is_ok_and(|text| text.parse::<f64>().is_ok())
+    let text = &text[..memchr::memchr(0, text).unwrap_or(text.len())];
+    let is_space = |letter| matches!(letter, ' ' | '\t'..='\r');
+    text.iter().any(u8::is_ascii_digit)
+        && str::from_utf8(text).is_ok_and(|text| text.trim_matches(is_space).parse::<f64>().is_ok())
 }
 
 /// A numeric column turns a whole double into an integer, which shows digits that `text` may not have had.

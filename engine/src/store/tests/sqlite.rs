@@ -45,9 +45,13 @@ async fn a_failed_replace_keeps_the_old_rows_and_an_empty_one_does_not() {
     let (dir, output) = (dir.path(), table(dir.path(), "t", WriteMode::Replace));
     query(dir, "CREATE TABLE t (n INTEGER)");
     run(dir, &output, &[r#"{"n":1}"#]).await.unwrap();
-    for changed in
-        [r#"{"n":"007"}"#, r#"{"n":123456789012345678901234567890}"#, r#"{"n":1.2345678901234568e18}"#]
-    {
+    for changed in [
+        r#"{"n":"007"}"#,
+        r#"{"n":"\u000b007"}"#,
+        r#"{"n":"7\u0000x"}"#,
+        r#"{"n":123456789012345678901234567890}"#,
+        r#"{"n":1.2345678901234568e18}"#,
+    ] {
         let error = run(dir, &output, &[r#"{"n":2}"#, changed]).await.unwrap_err().to_string();
         assert!(error.contains("column `n` is INTEGER"), "{error}");
         assert_eq!(query(dir, "SELECT * FROM t"), ["1"]);
@@ -77,6 +81,19 @@ async fn a_run_does_not_continue_into_a_table_that_was_dropped() {
     store.suspend(Some(Vec::new())).await.unwrap();
     query(dir, "DROP TABLE t");
     assert!(open(dir, &output, true).is_err_and(|error| error.is_stale()));
+}
+
+#[tokio::test]
+async fn a_run_fails_if_its_table_is_dropped_under_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, output) = (dir.path(), table(dir.path(), "t", WriteMode::Append));
+    let mut store = open(dir, &output, false).unwrap();
+    store.write(0, block(&["1"]));
+    store.suspend(Some(Vec::new())).await.unwrap();
+    let mut store = open(dir, &output, true).unwrap();
+    query(dir, "DROP TABLE t");
+    store.write(0, block(&["2"]));
+    assert!(store.finish(Vec::new(), None).await.is_err_and(|error| error.is_stale()));
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
-//! What SQLite and PostgreSQL outputs share: when rows are loaded, and how columns change.
+//! What SQLite and PostgreSQL outputs share: when rows are loaded.
 //!
 //! Rows are spooled, and reach the table only once a checkpoint covers them. Each segment is loaded in a
 //! transaction that also counts it in [`PROGRESS`], so a run that was killed rolls the table forward and never
 //! loads a segment twice. `replace` loads all segments in one transaction, when the run completes.
+
+mod schema;
 
 use std::ops::Range;
 
@@ -11,11 +13,12 @@ use flumen_codecs::json::span::{self, Kind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(super) use self::schema::{Column, Origin, Types, list, misfit, not_a_table, quoted};
 use super::columns::{Cells, Columns};
 use super::seen::Seen;
 use super::sink::{self, Opening, Prepared, Sink};
 use super::spool::{End, Spool};
-use super::{ColumnType, Database, Error, OutputSettings, Result, WriteMode};
+use super::{Database, Error, OutputSettings, Result, WriteMode};
 
 /// The table that holds, for each unfinished run, how many segments it has loaded.
 pub(super) const PROGRESS: &str = "_flumen_progress";
@@ -57,81 +60,6 @@ pub(super) struct Load<'a> {
     spool: &'a Spool,
 }
 
-/// A column of the rows.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Column<'a> {
-    pub(super) name: &'a str,
-    pub(super) seen: Seen,
-    pub(super) given: Option<ColumnType>,
-}
-
-/// Who chose the type of a table's column. It is kept as a comment on the column.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Origin {
-    User,
-    Unknown,
-    Inferred,
-    Given,
-}
-
-/// A database's names for types.
-pub(super) trait Types {
-    /// For a type in `types`.
-    fn given(given: ColumnType) -> String;
-    /// For a new column that holds what was `seen`.
-    fn inferred(seen: &Seen) -> &'static str;
-    /// For a column of type `present` that must also hold what was `seen`.
-    fn widened<'a>(present: &'a str, seen: &Seen) -> &'a str;
-}
-
-impl Origin {
-    pub(super) const MARKED: [Self; 3] = [Self::Unknown, Self::Inferred, Self::Given];
-
-    pub(super) fn comment(self) -> &'static str {
-        match self {
-            Self::User => "",
-            Self::Unknown => "flumen: only nulls so far",
-            Self::Inferred => "flumen: type inferred",
-            Self::Given => "flumen: type from the job",
-        }
-    }
-}
-
-impl Column<'_> {
-    /// The type of a new column for these values.
-    pub(super) fn fresh<T: Types>(&self) -> (String, Origin) {
-        match self.given {
-            Some(given) => (T::given(given), Origin::Given),
-            None if self.seen == Seen::default() => (T::inferred(&self.seen).to_owned(), Origin::Unknown),
-            None => (T::inferred(&self.seen).to_owned(), Origin::Inferred),
-        }
-    }
-
-    /// The type that an existing column must change to, if any. One that flumen did not make never changes.
-    pub(super) fn changed<T: Types>(
-        &self,
-        present: &str,
-        origin: Origin,
-        emptied: bool,
-    ) -> Result<Option<(String, Origin)>> {
-        let wanted = match (origin, self.given) {
-            (Origin::User, _) | (Origin::Given, None) => return Ok(None),
-            (Origin::Inferred, None) if self.seen == Seen::default() => return Ok(None),
-            (Origin::Inferred, None) => (T::widened(present, &self.seen).to_owned(), origin),
-            (Origin::Inferred | Origin::Given, Some(given)) if !emptied && T::given(given) != present => {
-                return Err(Error::new(format_args!(
-                    "`types` makes column `{}` {given}, but it already holds values of another type; \
-                     alter the column to {}, or use `write = \"replace\"`",
-                    self.name,
-                    T::given(given),
-                )));
-            }
-            _ => self.fresh::<T>(),
-        };
-        Ok((wanted != (present.to_owned(), origin)).then_some(wanted))
-    }
-}
-
 impl Load<'_> {
     /// Visits each row, with a cell for each of the columns.
     pub(super) fn each_row(&self, mut visit: impl FnMut(Cells) -> Result<()>) -> Result<()> {
@@ -151,25 +79,6 @@ impl Load<'_> {
         Ok(loaded == self.segments.start)
     }
 }
-
-/// An identifier, quoted.
-pub(super) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-/// The items with commas between them.
-pub(super) fn list(items: impl IntoIterator<Item = String>) -> String {
-    items.into_iter().collect::<Vec<_>>().join(", ")
-}
-
-/// The error for a target that is no table.
-pub(super) fn not_a_table() -> Error {
-    Error::new("it is a view or another object that holds no rows of its own; name a table in `table`")
-}
-
-/// What to do about a value that an existing column cannot hold.
-pub(super) const MEND: &str =
-    "alter the column to a type that can, or allow rounding with \"float\" in `types`";
 
 struct Table {
     loader: Box<dyn Loader>,
