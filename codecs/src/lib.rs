@@ -7,6 +7,7 @@ mod block;
 mod csv;
 mod error;
 mod frame;
+mod header;
 mod lines;
 mod ndjson;
 mod simd;
@@ -18,6 +19,7 @@ mod text;
 mod transcript;
 mod whole;
 
+pub mod challenge;
 pub mod charset;
 pub mod compression;
 pub mod html;

@@ -1,5 +1,7 @@
 //! The `Link` header (RFC 8288), read by the tolerant algorithm of its appendix B.
 
+use crate::header::{eat, take_until, value};
+
 /// One link of a header.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Link {
@@ -33,11 +35,20 @@ pub fn parse<'a>(values: impl IntoIterator<Item = &'a [u8]>) -> Vec<Link> {
     links
 }
 
-/// The target of the first link with the relation `rel`. A link with an `anchor` is about something else.
+/// The target of the first link with the relation `rel` and no `anchor`, which may make it about something else.
 pub fn find<'a>(values: impl IntoIterator<Item = &'a [u8]>, rel: &str) -> Option<String> {
+    find_with(values, rel, str::is_empty)
+}
+
+/// As [`find`], and also among the links whose `anchor` names this very response, as `is_here` tells.
+pub fn find_with<'a>(
+    values: impl IntoIterator<Item = &'a [u8]>,
+    rel: &str,
+    is_here: impl Fn(&str) -> bool,
+) -> Option<String> {
     parse(values)
         .into_iter()
-        .filter(|link| link.param("anchor").is_none_or(str::is_empty))
+        .filter(|link| link.param("anchor").is_none_or(&is_here))
         .find(|link| link.rels.iter().any(|found| found.eq_ignore_ascii_case(rel)))
         .map(|link| link.target)
 }
@@ -48,7 +59,8 @@ fn link(target: &[u8], rest: &mut &[u8]) -> Link {
     let (mut rels, mut title) = (None, None);
     while eat(rest, b';') {
         let name = String::from_utf8_lossy(take_until(rest, b"=;,<").trim_ascii()).to_ascii_lowercase();
-        let value = if eat(rest, b'=') { value(rest) } else { String::new() };
+        let value = if eat(rest, b'=') { value(rest, b";,<") } else { Vec::new() };
+        let value = String::from_utf8_lossy(&value).into_owned();
         match name.as_str() {
             "" => {}
             "rel" => rels = rels.or(Some(value)),
@@ -64,17 +76,6 @@ fn link(target: &[u8], rest: &mut &[u8]) -> Link {
     let rels = rels.unwrap_or_default();
     link.rels = rels.trim_matches('\'').split_ascii_whitespace().map(str::to_ascii_lowercase).collect();
     link
-}
-
-fn value(rest: &mut &[u8]) -> String {
-    if !eat(rest, b'"') {
-        return String::from_utf8_lossy(take_until(rest, b";,<").trim_ascii()).into_owned();
-    }
-    let mut text = Vec::new();
-    while let Some(&byte) = rest.split_off_first().filter(|&&byte| byte != b'"') {
-        text.extend(if byte == b'\\' { rest.split_off_first() } else { Some(&byte) });
-    }
-    String::from_utf8_lossy(&text).into_owned()
 }
 
 /// Decodes `charset'language'percent-encoded` (RFC 8187).
@@ -95,20 +96,16 @@ fn escape_stray_bytes(target: &[u8]) -> String {
     text
 }
 
-fn take_until<'a>(rest: &mut &'a [u8], stops: &[u8]) -> &'a [u8] {
-    let taken;
-    (taken, *rest) = rest.split_at(rest.iter().position(|byte| stops.contains(byte)).unwrap_or(rest.len()));
-    taken
-}
-
-/// Takes `byte` if it is next, after any whitespace.
-fn eat(rest: &mut &[u8], byte: u8) -> bool {
-    rest.trim_ascii_start().strip_prefix(&[byte]).map(|after| *rest = after).is_some()
-}
-
 #[cfg(test)]
 mod tests {
-    use super::find;
+    use super::{find, find_with};
+
+    #[test]
+    fn an_anchored_link_counts_only_if_it_is_about_this_response() {
+        let header = &br#"</a>; rel=next; anchor="/there", </b>; rel=next; anchor="/here""#[..];
+        assert_eq!(find([header], "next"), None);
+        assert_eq!(find_with([header], "next", |anchor| anchor == "/here").as_deref(), Some("/b"));
+    }
 
     #[test]
     fn sloppy_headers_still_give_their_next_link() {

@@ -137,7 +137,7 @@ fn digest_counts_its_nonce_and_follows_a_stale_one() {
 }
 
 #[test]
-fn digest_takes_the_next_nonce_and_keeps_one_cnonce_for_each() {
+fn digest_takes_the_next_nonce_and_keeps_its_session() {
     let server = Server::start(|request| match request.index {
         0 => Reply::empty(401).header(
             "www-authenticate",
@@ -156,7 +156,7 @@ fn digest_takes_the_next_nonce_and_keeps_one_cnonce_for_each() {
     assert_eq!(all("nonce"), ["one", "one", "two", "two"]);
     assert_eq!(all("nc"), ["00000001", "00000002", "00000001", "00000002"]);
     assert_eq!(all("opaque"), ["o"; 4]);
-    assert_eq!(all("cnonce").chunk_by(|a, b| a == b).map(<[_]>::len).collect::<Vec<_>>(), [2, 2]);
+    assert_eq!(all("cnonce").chunk_by(|a, b| a == b).map(<[_]>::len).collect::<Vec<_>>(), [4]);
 }
 
 /// The responses were worked out with Python's hashlib, by section 3.4 of RFC 7616.
@@ -180,6 +180,21 @@ fn digest_with_integrity_hashes_the_body() {
         let header = digest_response(&challenge, &login, &request, "c").unwrap();
         assert!(header.to_str().unwrap().contains(response), "{algorithm}");
     }
+}
+
+/// The response was worked out with Python's hashlib.
+#[test]
+fn digest_returns_the_servers_own_bytes() {
+    let login = net::Login { username: "Jäs".into(), password: Secret::new("pw".into()) };
+    let request = net::Request::get(Url::parse("http://example.org/a").unwrap());
+    let answer = |challenge: &[u8]| digest_response(challenge, &login, &request, "c").unwrap();
+    let header =
+        answer(b"Negotiate YQ==, Digest realm=\"caf\xe9 \\\"x\\\"\", nonce=n, algorithm=md5, opaque=\"\"");
+    let expected = b"Digest username=\"J\xc3\xa4s\", realm=\"caf\xe9 \\\"x\\\"\", uri=\"/a\", nonce=\"n\", algorithm=md5, \
+        response=\"b62497ce974c44ead8ee269e3107b59c\", opaque=\"\"";
+    assert_eq!(header.as_bytes().escape_ascii().to_string(), expected.escape_ascii().to_string());
+    let header = answer(b"Digest realm=r, nonce=n, algorithm=SHA-1, Digest realm=r, nonce=n, charset=UTF-8");
+    assert!(header.as_bytes().starts_with(b"Digest username*=UTF-8''J%C3%A4s, realm"));
 }
 
 #[test]
@@ -218,8 +233,8 @@ fn digest_vectors() {
 #[cfg_attr(not(peers), ignore = "needs ci/install")]
 fn digest_against_apache() {
     let apache = Peer::start(|port, folder| {
-        // The hash is MD5 of `ann:rows:open sesame`.
-        folder.write("users", "ann:rows:7d823826a3b4fd0a631a3f88e7712ba3\n");
+        // The hash is MD5 of `ann:données:open sesame`.
+        folder.write("users", "ann:données:494d0da321f394ab30efcfc8920d2531\n");
         folder.write("item", "[1]");
         let modules = ["mpm_event", "auth_digest", "authn_core", "authn_file", "authz_core", "authz_user"]
             .map(|name| format!("LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n"));
@@ -227,7 +242,7 @@ fn digest_against_apache() {
             "{}ServerName localhost\nListen 127.0.0.1:{port}\nPidFile pid\nErrorLog peer.log\nDefaultRuntimeDir .
             DocumentRoot .\nCustomLog access.log %>s
             <Location />\nForceType application/json
-            AuthType Digest\nAuthName rows\nAuthUserFile users\nRequire valid-user\n</Location>",
+            AuthType Digest\nAuthName données\nAuthUserFile users\nRequire valid-user\n</Location>",
             modules.concat()
         );
         let mut apache = tool("apache2");

@@ -120,6 +120,18 @@ fn a_bad_token_response_fails_the_run_and_says_why() {
 }
 
 #[test]
+fn a_client_authenticates_in_one_way_only() {
+    let server = issuer();
+    let both = format!("{CLIENT}, jwt = {{ private_key = 'shared', algorithm = 'HS256' }}");
+    let run = |auth: &str| {
+        Sandbox::new().job(job(&server.url(""), &oauth2(&server.url("/token"), auth), 1, "")).run()
+    };
+    run(&both).assert_code(2).assert_says("may not send both");
+    run(&format!("{both}, grant = 'jwt_bearer'")).assert_rows([1]);
+    assert_eq!(server.requests()[0].form("client_assertion"), None);
+}
+
+#[test]
 fn a_rotated_refresh_token_outlives_a_failure_a_kill_and_a_restart() {
     let server = Server::start(|request| match request.index {
         1 => Reply::empty(400),
@@ -346,6 +358,7 @@ fn a_bad_key_is_refused_before_any_request() {
     for (contents, says) in [
         ("\"MIIEvQIBADAN\"", "no JSON key file"),
         (r#"{"type":"external_account"}"#, "`external_account` are not supported"),
+        (r#"{"type":"service_account","universe_domain":"example.org"}"#, "only googleapis.com"),
         (r#"{"type":"service_account","client_email":"a","private_key":"MIIEvQIBADAN"}"#, "no RSA key"),
     ] {
         sandbox.write("account.json", contents);

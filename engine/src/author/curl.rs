@@ -7,7 +7,7 @@ use flumen_codecs::compression::{Coding, Decoder};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderName, Method};
 
-use crate::client::{AuthSettings, show_form, show_header};
+use crate::client::{AuthSettings, show_header};
 use crate::exchange::plan::StepPlan;
 use crate::net::{HttpVersion, ProxySettings, Request, TlsSettings};
 use crate::secret::{self, MASK};
@@ -141,7 +141,8 @@ fn data_of(request: &Request) -> (String, String) {
     let (body, packer) = unpacked.unwrap_or_else(|| (request.body.to_vec(), String::new()));
     let is_form =
         header(CONTENT_TYPE).is_some_and(|kind| kind.starts_with("application/x-www-form-urlencoded"));
-    let masked = |text: &str| secret::mask(&if is_form { show_form(text) } else { text.into() }).into_owned();
+    let masked =
+        |text: &str| secret::mask(&if is_form { secret::mask_form(text) } else { text.into() }).into_owned();
     let is_shown = |c: char| !c.is_control() || c == '\n';
     match str::from_utf8(&body) {
         Ok(text) if packer.is_empty() && text.len() <= LONGEST_ARGUMENT && text.chars().all(is_shown) => {

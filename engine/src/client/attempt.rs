@@ -4,17 +4,18 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt as _;
 use http::header::{ACCEPT_ENCODING, USER_AGENT};
 use http::{HeaderMap, HeaderValue, StatusCode};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::auth::{Auth, Credential};
-use super::message::{Pair, with_pairs, without_pairs};
-use super::{Call, Error, Inner, Level, Pacer, Request, Response, redirect, throttle, trace};
-use crate::net::{self, Body, Origin};
+use super::pace::{Pacers, Stage};
+use super::query::{Pair, with_pairs, without_pairs};
+use super::{Call, Error, Inner, Level, Request, Response, redirect, throttle, trace};
+use crate::net::{self, AGENT, Body, Origin};
 use crate::secret;
 
-static AGENT: HeaderValue = HeaderValue::from_static(concat!("flumen/", env!("CARGO_PKG_VERSION")));
 static CODINGS: HeaderValue = HeaderValue::from_static("gzip, deflate, br, zstd");
 
 /// A longer or slower body of a redirect or challenge costs more than a new connection.
@@ -44,6 +45,7 @@ impl Inner {
     ) -> Result<Response, Error> {
         let (mut redirects, mut resends, mut is_receipt) = (0, 0, false);
         loop {
+            let mut wait = None;
             let auth = self.auth_for(self.trusts(request.url.origin(), call), call);
             if let (StatusCode::UNAUTHORIZED, Some(auth)) = (response.status, auth) {
                 match auth.rejected(&request, &credential, &response.headers, resends)? {
@@ -64,11 +66,15 @@ impl Inner {
                 is_receipt |= redirect::follow(&mut request, response.status, to, call.is_send, |origin| {
                     self.trusts(origin, call)
                 })?;
+                wait = throttle::before_redirect(&self.shared, &response)?;
                 (redirects, resends, credential) = (redirects + 1, 0, Credential::None);
             } else {
                 break;
             }
             drain(response.body).await;
+            if let Some(wait) = wait {
+                sleep(wait).await;
+            }
             let next = self.hop(&request, call, &mut credential).await;
             response = next.map_err(|error| if is_receipt { error.after_processing() } else { error })?;
         }
@@ -84,8 +90,7 @@ impl Inner {
     ) -> Result<Response, Error> {
         let trusted = self.trusts(request.url.origin(), call);
         let auth = self.auth_for(trusted, call);
-        let must_wait = self.pacer.is_some()
-            || call.pace.is_some()
+        let must_wait = self.pacers(call).any()
             || self.shared.pauses().end(request.url.origin()).is_some()
             || auth.is_some_and(|auth| !auth.is_ready(request, credential));
         if must_wait {
@@ -95,7 +100,9 @@ impl Inner {
         let sending = {
             let outgoing = self.prepare(request, call, trusted, credential)?;
             self.shared.notice(Level::Trace, || trace::show_sent(&outgoing, &self.pool));
-            self.pool.send(outgoing, &call.timeouts)
+            let pacers = self.pacers(call);
+            let turn = pacers.any().then(|| pacers.await_departure().boxed());
+            self.pool.send_in_turn(outgoing, &call.timeouts, turn)
         };
         let Request { method, url, .. } = request;
         let (head, body) = sending
@@ -142,25 +149,19 @@ impl Inner {
         auth: Option<&Auth>,
         credential: &mut Credential,
     ) -> Result<(), Error> {
-        let pacers = [call.pace.as_deref(), self.pacer.as_ref()];
+        let pacers = self.pacers(call);
         let pause = || self.shared.pauses().end(request.url.origin());
         loop {
             while let Some(end) = pause() {
                 sleep_until(end).await;
             }
-            for pacer in pacers.into_iter().flatten() {
-                let now = Instant::now();
-                let turn = pacer.book(now);
-                if turn > now {
-                    sleep_until(turn).await;
-                }
-            }
+            pacers.await_turn(Stage::Start).await;
             while pause().is_none() {
                 if let Some(auth) = auth {
                     auth.make_ready(request, &call.timeouts, credential).await?;
                 }
                 if pause().is_none() {
-                    match Pacer::pass(pacers, Instant::now()) {
+                    match pacers.pass(Stage::Start) {
                         Ok(()) => return Ok(()),
                         Err(opens) => sleep_until(opens).await,
                     }
@@ -220,6 +221,10 @@ impl Inner {
             jar.add_to(&mut outgoing.headers, &request.url);
         }
         Ok(outgoing)
+    }
+
+    fn pacers<'a>(&'a self, call: &'a Call) -> Pacers<'a> {
+        Pacers([call.pace.as_deref(), self.pacer.as_ref()])
     }
 
     /// Whether `origin` may receive credentials.

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
-use percent_encoding::percent_decode_str;
 use tokio::time::Instant;
 
 use super::retry::Cause;
 use super::{Pacer, Signal};
-use crate::net::{Body, Origin, Timeouts, Url, UrlError};
+use crate::net::{self, Body, Origin, Timeouts, Url};
 
 /// A rendered request, before authentication.
 #[derive(Clone, PartialEq, Eq)]
@@ -121,10 +120,9 @@ impl Response {
                  if it should get them, add `trust = [\"{origin}\"]` to the connection"
             )),
             401 if self.is_anonymous => {
-                let challenge = self.headers.get(http::header::WWW_AUTHENTICATE);
-                let scheme = challenge.and_then(|value| value.as_bytes().split(|&byte| byte == b' ').next());
+                let offered = net::challenges(&self.headers, http::header::WWW_AUTHENTICATE);
                 let asked =
-                    scheme.map(|scheme| format!("it asks for {}, and ", crate::secret::excerpt(scheme, 40)));
+                    (!offered.is_empty()).then(|| format!("it asks for {}, and ", net::schemes(&offered)));
                 Some(format!("{}the connection has no `auth`", asked.unwrap_or_default()))
             }
             301..=303 | 307 | 308 if self.headers.contains_key(http::header::LOCATION) => {
@@ -133,49 +131,4 @@ impl Response {
             _ => None,
         }
     }
-}
-
-/// An encoded query pair.
-pub(super) type Pair = (String, String);
-
-/// `url` with those of `pairs` whose name it lacks.
-pub(super) fn with_pairs<'a>(url: &Url, pairs: impl Iterator<Item = &'a Pair>) -> Result<Url, UrlError> {
-    let given = url.query().unwrap_or_default();
-    let mut lacking =
-        pairs.filter(|(name, _)| !given.split('&').any(|pair| same(split(pair).0, name))).peekable();
-    if lacking.peek().is_none() {
-        return Ok(url.clone());
-    }
-    let mut query = given.to_owned();
-    for (name, value) in lacking {
-        query.extend([if query.is_empty() { "" } else { "&" }, name, "=", value]);
-    }
-    url.with_query(Some(&query))
-}
-
-/// `url` without `pairs`, however it spells them.
-pub(super) fn without_pairs<'a>(
-    url: &Url,
-    pairs: impl Iterator<Item = &'a Pair> + Clone,
-) -> Result<Url, UrlError> {
-    let is_private = |pair: &&str| {
-        let (name, value) = split(pair);
-        pairs.clone().any(|private| same(name, &private.0) && same(value, &private.1))
-    };
-    match url.query().map(|query| query.split('&')) {
-        Some(given) if given.clone().any(|pair| is_private(&pair)) => {
-            let rest: Vec<_> = given.filter(|pair| !is_private(pair)).collect();
-            url.with_query((!rest.is_empty()).then(|| rest.join("&")).as_deref())
-        }
-        _ => Ok(url.clone()),
-    }
-}
-
-fn split(pair: &str) -> (&str, &str) {
-    pair.split_once('=').unwrap_or((pair, ""))
-}
-
-fn same(a: &str, b: &str) -> bool {
-    let decode = |text| percent_decode_str(text).map(|byte| if byte == b'+' { b' ' } else { byte });
-    decode(a).eq(decode(b))
 }

@@ -10,6 +10,7 @@ mod cookies;
 mod error;
 mod message;
 mod pace;
+mod query;
 mod redirect;
 pub mod retry;
 mod settings;
@@ -23,6 +24,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
 
 pub use self::adaptive::{Adaptive, Signal};
 use self::auth::Auth;
@@ -36,10 +39,15 @@ pub use self::settings::{
     Settings, Trust,
 };
 pub use self::shared::{Level, Observer, Shared};
-pub use self::trace::{show_form, show_header, show_request};
+pub use self::trace::{show_header, show_request};
 use crate::net::{self, Pool};
 
 const FORM: &str = "application/x-www-form-urlencoded";
+
+/// Whether the body that `headers` describe is a form.
+fn is_form(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(FORM.as_bytes()))
+}
 
 /// Sends the requests of one connection. Clones share its pool, token and rate.
 #[derive(Clone)]

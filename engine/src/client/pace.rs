@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 /// A start this little late keeps its place in the schedule. Timers tick once a millisecond, so high
 /// rates could not be reached otherwise.
@@ -43,7 +43,17 @@ impl Rate {
 #[derive(Debug)]
 pub struct Pacer {
     rate: Rate,
-    schedule: Mutex<Schedule>,
+    /// By stage.
+    schedules: [Mutex<Schedule>; 2],
+}
+
+/// The two points at which a request is paced.
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    /// Before it takes a token and a connection, which would go stale in a long wait.
+    Start,
+    /// Once it has them. This delays only those that a dial or a full pool has bunched up.
+    Departure,
 }
 
 #[derive(Debug)]
@@ -52,24 +62,47 @@ struct Schedule {
     gate_opens: Instant,
 }
 
+/// The pacers of a request's step and of its connection.
+#[derive(Clone, Copy)]
+pub(super) struct Pacers<'a>(pub [Option<&'a Pacer>; 2]);
+
 impl Pacer {
     /// A pacer whose first start is free.
     pub fn new(rate: Rate) -> Self {
         let now = Instant::now();
-        Self { rate, schedule: Mutex::new(Schedule { next_turn: now, gate_opens: now }) }
+        Self { rate, schedules: [(); 2].map(|()| Mutex::new(Schedule { next_turn: now, gate_opens: now })) }
     }
 
     /// Books the next free turn.
-    pub(super) fn book(&self, now: Instant) -> Instant {
-        let mut schedule = self.schedule.lock();
+    fn book(&self, stage: Stage, now: Instant) -> Instant {
+        let mut schedule = self.schedules[stage as usize].lock();
         let turn = catch_up(schedule.next_turn.max(schedule.gate_opens), now);
         schedule.next_turn = turn + self.rate.interval;
         turn
     }
+}
 
-    /// Counts a start on every pacer, or on none and says when to try again.
-    pub(super) fn pass(pacers: [Option<&Self>; 2], now: Instant) -> Result<(), Instant> {
-        let mut gates = pacers.map(|pacer| pacer.map(|pacer| (pacer.schedule.lock(), pacer.rate.interval)));
+impl Pacers<'_> {
+    pub fn any(self) -> bool {
+        self.0.iter().any(Option::is_some)
+    }
+
+    /// Books a turn with each, and waits for it.
+    pub async fn await_turn(self, stage: Stage) {
+        for pacer in self.0 {
+            let now = Instant::now();
+            if let Some(turn) = pacer.map(|pacer| pacer.book(stage, now)).filter(|&turn| turn > now) {
+                sleep_until(turn).await;
+            }
+        }
+    }
+
+    /// Counts a request on every pacer, or on none and says when to try again.
+    pub fn pass(self, stage: Stage) -> Result<(), Instant> {
+        let now = Instant::now();
+        let mut gates = self
+            .0
+            .map(|pacer| pacer.map(|pacer| (pacer.schedules[stage as usize].lock(), pacer.rate.interval)));
         let opens = gates.iter().flatten().map(|(schedule, _)| schedule.gate_opens).max();
         if let Some(opens) = opens.filter(|&opens| opens > now) {
             return Err(opens);
@@ -78,6 +111,14 @@ impl Pacer {
             schedule.gate_opens = catch_up(schedule.gate_opens, now) + *interval;
         }
         Ok(())
+    }
+
+    /// Waits until a request that has its connection may leave.
+    pub async fn await_departure(self) {
+        self.await_turn(Stage::Departure).await;
+        while let Err(opens) = self.pass(Stage::Departure) {
+            sleep_until(opens).await;
+        }
     }
 }
 

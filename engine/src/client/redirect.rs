@@ -8,15 +8,18 @@ use super::{Error, Request};
 use crate::net::{Origin, Url};
 
 /// The headers that speak of the body, and go when it does.
-const BODY_HEADERS: [&str; 9] = [
+const BODY_HEADERS: [&str; 12] = [
     "content-digest",
+    "content-disposition",
     "content-encoding",
     "content-language",
     "content-length",
     "content-location",
     "content-md5",
+    "content-range",
     "content-type",
     "digest",
+    "expect",
     "last-modified",
 ];
 
@@ -92,6 +95,7 @@ mod tests {
         request.body = "row".into();
         request.headers.insert("content-type", "text/plain".parse().unwrap());
         request.headers.insert("content-digest", "sha-256=:AA==:".parse().unwrap());
+        request.headers.insert("expect", "100-continue".parse().unwrap());
         let to = request.url.join(to).unwrap();
         let status = StatusCode::from_u16(status).unwrap();
         match follow(&mut request, status, to, is_send, |origin| origin.host() == "friend.test") {

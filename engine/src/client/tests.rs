@@ -48,7 +48,7 @@ impl Dialer for World {
             let (head, body) = (world.script)(&seen);
             world.seen.lock().push(seen.clone());
             async move {
-                if seen.path == "/token" {
+                if ["/token", "/stall"].contains(&&*seen.path) {
                     sleep(Duration::from_millis(350)).await;
                 }
                 Ok::<_, Infallible>(head.body(Full::new(Bytes::from(body))).unwrap())
@@ -132,6 +132,41 @@ async fn starts_are_evenly_spaced_and_idle_time_earns_no_burst() {
     sleep(Duration::from_millis(4800)).await;
     get(&client, &call, "/", 3).await;
     assert_eq!(world.times("/"), [0, 100, 200, 5000, 5100, 5200]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_that_waited_for_a_connection_leave_evenly_spaced() {
+    let mut settings = Settings::default();
+    settings.net.max_connections = 1;
+    let (world, client) = World::start(|_| status(200), settings);
+    let call = paced(10.0);
+    tokio::join!(biased; get(&client, &call, "/stall", 1), get(&client, &call, "/", 5));
+    assert_eq!(world.times("/"), [350, 450, 550, 650, 750]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_redirect_is_followed_after_the_wait_that_it_asks_for() {
+    let script = |seen: &Seen| match seen.path.strip_prefix("/after/") {
+        Some(wait) => {
+            (status(303).0.header("location", "/result").header("retry-after", wait), String::new())
+        }
+        None => status(200),
+    };
+    let ((world, client), call) = (World::start(script, Settings::default()), Call::default());
+    tokio::join!(biased; get(&client, &call, "/after/5", 1), get(&client, &call, "/after/junk", 1));
+    assert_eq!(world.times("/result"), [0, 5000]);
+    assert_eq!(*world.notices.lock(), ["waiting 5s for http://api.test, as it asks (303 See Other)"]);
+    assert!(get(&client, &call, "/after/90000", 1).await[0].as_ref().unwrap_err().contains("25 hours"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_passing_token_error_is_retried_whatever_its_status() {
+    let script = |seen: &Seen| match (&*seen.path, seen.index) {
+        ("/token", 0) => (status(400).0, r#"{"error":"internal_failure"}"#.into()),
+        _ => checks_tokens(seen),
+    };
+    let (_, client) = World::start(script, oauth2(Grant::ClientCredentials));
+    assert_eq!(get(&client, &Call::default(), "/", 1).await, [Ok(200)]);
 }
 
 #[tokio::test(start_paused = true)]

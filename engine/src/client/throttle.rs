@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Level, Shared, retry};
+use super::{Error, Level, Response, Shared, retry};
 use crate::net::Origin;
 
 /// A shorter pause is announced only with `-v`.
@@ -98,12 +98,27 @@ impl Pauses {
 pub(super) fn heed(shared: &Shared, origin: &Origin, status: StatusCode, headers: &HeaderMap) {
     let Some(left) = retry::origin_pause(headers, status).filter(|wait| !wait.is_zero()) else { return };
     if left > retry::MAX_SERVER_WAIT {
-        let hours = left.as_secs() / 3600;
-        shared.notice(Level::Warning, || {
-            format!("{origin} asks for a wait of {hours} hours; the longest is a day")
-        });
+        shared.notice(Level::Warning, || too_long(origin, left));
     } else if shared.pauses().extend(origin, status, left) {
-        let level = shared.pauses().level(left);
-        shared.notice(level, || Waiting { origin: origin.clone(), status, left }.to_string());
+        announce(shared, Waiting { origin: origin.clone(), status, left });
     }
+}
+
+/// How long a redirect asks this one request to wait before it follows (RFC 9110, section 10.2.3).
+pub(super) fn before_redirect(shared: &Shared, redirect: &Response) -> Result<Option<Duration>, Error> {
+    let Some(left) = retry::retry_after(&redirect.headers, SystemTime::now()) else { return Ok(None) };
+    let origin = redirect.url.origin();
+    if left > retry::MAX_SERVER_WAIT {
+        return Err(Error::protocol(too_long(origin, left)));
+    }
+    announce(shared, Waiting { origin: origin.clone(), status: redirect.status, left });
+    Ok(Some(left))
+}
+
+fn announce(shared: &Shared, waiting: Waiting) {
+    shared.notice(shared.pauses().level(waiting.left), || waiting.to_string());
+}
+
+fn too_long(origin: &Origin, wait: Duration) -> String {
+    format!("{origin} asks for a wait of {} hours; the longest is a day", wait.as_secs() / 3600)
 }

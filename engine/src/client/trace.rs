@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 
-use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION};
+use http::header::{AUTHORIZATION, HOST, PROXY_AUTHORIZATION};
 use http::{HeaderName, HeaderValue};
 
 use crate::net;
@@ -36,23 +36,12 @@ pub fn show_request(request: &net::Request) -> String {
         let _ = write!(block, "\n> {name}: {}", show_header(name, value));
     }
     if !body.is_empty() {
-        let is_form =
-            headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(super::FORM.as_bytes()));
         block.push_str("\n>");
-        for line in show_body(body, is_form).lines() {
+        for line in show_body(body, super::is_form(headers)).lines() {
             let _ = write!(block, "\n> {line}");
         }
     }
     secret::mask(&block).into()
-}
-
-/// An encoded form, with a mask for each value that is named like a secret.
-pub fn show_form(form: &str) -> String {
-    let pairs = form.split('&').map(|pair| match pair.split_once('=') {
-        Some((name, _)) if secret::is_secret_name(name) => format!("{name}={MASK}"),
-        _ => pair.into(),
-    });
-    pairs.collect::<Vec<_>>().join("&")
 }
 
 /// [`show_request`], with the proxy that `pool` sends it through.
@@ -68,7 +57,7 @@ fn show_body(body: &[u8], is_form: bool) -> String {
         return format!("({} bytes of binary data)", body.len());
     };
     let (start, cut) = if is_form {
-        secret::masked_start(show_form(text).as_bytes(), BODY_CHARS)
+        secret::masked_start(secret::mask_form(text).as_bytes(), BODY_CHARS)
     } else {
         secret::masked_start(body, BODY_CHARS)
     };

@@ -14,10 +14,10 @@ use bytes::Bytes;
 use flumen_codecs::Ending;
 use h2::client::SendRequest;
 use h2::{Reason, RecvStream, SendStream};
-use http::{HeaderName, header};
+use http::{HeaderMap, HeaderName, header};
 use tokio::task::AbortHandle;
 
-use super::link::{Framing, Head, MAX_HEAD, Piece, no_response, truncated};
+use super::link::{Framing, Head, MAX_HEAD, MAX_INTERIM, Piece, endless_interim, no_response, truncated};
 use super::meter::{BURST, Meter, Metered};
 use super::watch::{Expired, Watch};
 use super::{Delivery, Error, ErrorKind, Request, Stream};
@@ -141,26 +141,18 @@ impl Channel {
         };
         self.upload = (!request.body.is_empty()).then(|| (stream, request.body.clone()));
         self.queue_piece(UPLOAD_PIECE);
+        let mut interim = 0;
         let mut work = |cx: &mut Context<'_>| {
             self.poll_upload(cx);
-            Pin::new(&mut response).poll(cx)
+            while let Some(head) = ready!(response.poll_informational(cx)) {
+                interim += size(head.map_err(|error| unanswered(&error, reused))?.headers());
+                if interim > MAX_INTERIM {
+                    return Poll::Ready(Err(endless_interim()));
+                }
+            }
+            Pin::new(&mut response).poll(cx).map_err(|error| unanswered(&error, reused))
         };
-        Ok(match poll_fn(|cx| watch.poll(cx, &mut work)).await? {
-            Ok(response) => Ok(self.accept(response)),
-            // h2 reports the server's GOAWAY only to the streams above its last ID.
-            Err(error)
-                if error.is_remote()
-                    && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM)) =>
-            {
-                Err(no_response(Delivery::Unsent, &error))
-            }
-            Err(error) if error.reason() == Some(Reason::HTTP_1_1_REQUIRED) => {
-                let message = "the server wants HTTP/1.1 for this request; set `http = \"1.1\"`";
-                Err(Error::new(ErrorKind::Refused, Delivery::MaybeProcessed, message))
-            }
-            Err(error) if reused && error.is_io() => Err(no_response(Delivery::Stale, &error)),
-            Err(error) => Err(no_response(Delivery::MaybeProcessed, &error)),
-        })
+        Ok(poll_fn(|cx| watch.poll(cx, &mut work)).await?.map(|response| self.accept(response)))
     }
 
     fn accept(&mut self, response: http::Response<RecvStream>) -> Head {
@@ -216,6 +208,37 @@ impl Channel {
             }
         }
         if self.owes_upload && self.upload.is_some() { Poll::Pending } else { Poll::Ready(Ok(None)) }
+    }
+}
+
+/// The size of a response's head, as RFC 9113 counts it in section 6.5.2.
+fn size(headers: &HeaderMap) -> usize {
+    let fields = headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+    fields.chain([":status".len() + 3]).map(|field| field + 32).sum()
+}
+
+/// The error for a stream that ended before its response, on a connection that may have been `reused`.
+fn unanswered(error: &h2::Error, reused: bool) -> Error {
+    match error.reason() {
+        // h2 reports the server's GOAWAY only to the streams above its last ID.
+        reason if error.is_remote() && (error.is_go_away() || reason == Some(Reason::REFUSED_STREAM)) => {
+            no_response(Delivery::Unsent, error)
+        }
+        Some(Reason::HTTP_1_1_REQUIRED) => {
+            let message = "the server wants HTTP/1.1 for this request; set `http = \"1.1\"`";
+            Error::new(ErrorKind::Refused, Delivery::MaybeProcessed, message)
+        }
+        // h2 gives one code for both causes.
+        Some(reason) if error.is_library() => {
+            let message = format!(
+                "the response is not valid HTTP/2, or its headers pass the limit of {} KiB ({reason:?}); \
+                 try `http = \"1.1\"`",
+                MAX_HEAD >> 10
+            );
+            Error::new(ErrorKind::Broken, Delivery::MaybeProcessed, message)
+        }
+        _ if reused && error.is_io() => no_response(Delivery::Stale, error),
+        _ => no_response(Delivery::MaybeProcessed, error),
     }
 }
 

@@ -12,6 +12,9 @@ use super::{Delivery, Error, ErrorKind, Request, Timeouts, http1, http2};
 /// The most bytes in a response's headers.
 pub(super) const MAX_HEAD: usize = 128 << 10;
 
+/// The most bytes before a final response: `100 Continue` and its kin can come without end.
+pub(super) const MAX_INTERIM: usize = 1 << 20;
+
 pub(super) struct Link {
     pub watch: Watch,
     pub protocol: Protocol,
@@ -93,6 +96,12 @@ impl Protocol {
 /// The error for a connection or stream that failed before the head of a response.
 pub(super) fn no_response(delivery: Delivery, cause: &(dyn std::error::Error + 'static)) -> Error {
     Error::caused_by(ErrorKind::Broken, delivery, "no response came", cause)
+}
+
+/// The error for passing [`MAX_INTERIM`].
+pub(super) fn endless_interim() -> Error {
+    let message = "the server sent over 1 MiB of interim (1xx) responses, and no final one";
+    Error::new(ErrorKind::Refused, Delivery::MaybeProcessed, message)
 }
 
 /// The error for a body that ended early.

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -45,6 +45,13 @@ impl Metered {
     pub fn new(stream: Box<dyn Stream>) -> (Self, Arc<Meter>) {
         let meter = Arc::<Meter>::default();
         (Self { stream, meter: meter.clone() }, meter)
+    }
+}
+
+impl Drop for Metered {
+    /// Sends TLS's closure alert (RFC 9112, section 9.8) if that takes no wait. Neither hyper nor h2 does on a drop.
+    fn drop(&mut self) {
+        _ = Pin::new(&mut self.stream).poll_shutdown(&mut Context::from_waker(Waker::noop()));
     }
 }
 

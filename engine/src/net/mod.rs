@@ -14,10 +14,12 @@ mod host;
 mod http1;
 mod http2;
 mod link;
+mod login;
 mod meter;
 mod origin;
 mod pool;
 mod proxy;
+mod request;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -28,9 +30,13 @@ mod watch;
 pub use self::body::Body;
 pub use self::dial::{Dialer, Stream};
 pub use self::error::{Delivery, Error, ErrorKind};
+pub use self::login::Login;
+pub(crate) use self::login::{basic, challenges, schemes};
 pub use self::origin::Origin;
-pub use self::pool::{Pool, Request};
+pub use self::pool::Pool;
+pub(crate) use self::request::AGENT;
+pub use self::request::Request;
 pub use self::settings::{HttpVersion, ProxySettings, ProxyUrl, Settings, Timeouts, TlsSettings};
 #[cfg(feature = "postgres")]
 pub(crate) use self::tls::handshaker::Handshaker;
-pub use self::url::{Login, Url, UrlError};
+pub use self::url::{Url, UrlError};

@@ -75,7 +75,7 @@ impl Origin {
     }
 
     /// The host as a resolver or a certificate spells it: without brackets.
-    pub(super) fn bare_host(&self) -> &str {
+    pub(crate) fn bare_host(&self) -> &str {
         self.host().trim_matches(['[', ']'])
     }
 

@@ -4,15 +4,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
+use futures_util::future::BoxFuture;
+use http::{Response, StatusCode};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::dial::{Connector, Dialer};
 use super::host::{Host, Ticket};
-use super::{Body, Delivery, Error, Origin, Settings, Timeouts, Url};
+use super::{Body, Delivery, Error, Origin, Request, Settings, Timeouts};
 
 /// Idle connections are kept for this many origins, so that a crawl cannot use up the file descriptors.
 const MAX_ORIGINS: usize = 128;
@@ -21,32 +21,6 @@ const MAX_ORIGINS: usize = 128;
 /// gets an answer either. A server that takes a few requests on each connection turns away many, and often.
 const MAX_RESENDS: u32 = 256;
 const MAX_FRUITLESS_RESENDS: u32 = 4;
-
-/// One request, as it is to be sent. The pool adds only `Host`, `Content-Length` and a proxy's login.
-#[derive(Clone, Debug)]
-pub struct Request {
-    /// The method.
-    pub method: Method,
-    /// Where it goes.
-    pub url: Url,
-    /// The headers.
-    pub headers: HeaderMap,
-    /// The whole body.
-    pub body: Bytes,
-    /// Whether this origin may be shown the client certificate.
-    pub identity: bool,
-}
-
-impl Request {
-    /// States the true length, whatever the headers said. Many servers answer 411 to an empty POST without one.
-    pub(crate) fn set_content_length(&mut self) {
-        if !self.body.is_empty() || matches!(self.method, Method::POST | Method::PUT | Method::PATCH) {
-            self.headers.insert(header::CONTENT_LENGTH, HeaderValue::from(self.body.len()));
-        } else if let Some(stated) = self.headers.get_mut(header::CONTENT_LENGTH) {
-            *stated = HeaderValue::from_static("0");
-        }
-    }
-}
 
 /// Connections to any number of origins. Clones share them.
 #[derive(Clone)]
@@ -63,13 +37,6 @@ struct Hosts {
     list: Vec<Arc<Host>>,
     /// Runs while the list is not empty.
     sweeper: Option<JoinHandle<()>>,
-}
-
-impl Request {
-    /// A GET without headers, which may show the client certificate.
-    pub fn get(url: Url) -> Self {
-        Self { method: Method::GET, url, headers: HeaderMap::new(), body: Bytes::new(), identity: true }
-    }
 }
 
 impl Pool {
@@ -96,7 +63,21 @@ impl Pool {
     /// Sends a request, and returns when the response's headers have arrived.
     ///
     /// The request is sent again only if the server provably did not process it.
-    pub async fn send(&self, mut request: Request, timeouts: &Timeouts) -> Result<Response<Body>, Error> {
+    pub fn send(
+        &self,
+        request: Request,
+        timeouts: &Timeouts,
+    ) -> impl Future<Output = Result<Response<Body>, Error>> + Send {
+        self.send_in_turn(request, timeouts, None)
+    }
+
+    /// As [`send`](Self::send), but once the request has its connection, it waits for `turn`.
+    pub(crate) async fn send_in_turn(
+        &self,
+        mut request: Request,
+        timeouts: &Timeouts,
+        mut turn: Option<BoxFuture<'_, ()>>,
+    ) -> Result<Response<Body>, Error> {
         let host = self.host(request.url.origin(), request.identity)?;
         request.set_content_length();
         let forwarder = host.route.forwarder();
@@ -110,6 +91,9 @@ impl Pool {
             let mut lease = host.lease(&mut ticket).await?;
             if lease.must_dial() {
                 lease.dialed(Box::pin(self.0.connector.dial(&host.route, timeouts, &mut waited)).await)?;
+            }
+            if let Some(turn) = turn.take() {
+                turn.await;
             }
             let sent_at = Instant::now();
             match lease.link().send(&mut request, timeouts, waited).await {

@@ -6,7 +6,6 @@ use std::future::{Ready, poll_fn, ready};
 use std::pin::pin;
 use std::task::{Context, Poll};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::FusedFuture;
@@ -17,8 +16,8 @@ use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioIo;
 use tower_service::Service;
 
-use super::{Delivery, Error, ErrorKind, Login, Origin, ProxySettings, ProxyUrl, Stream, http1};
-use crate::secret::{self, Secret};
+use super::login::{basic, challenges, schemes};
+use super::{AGENT, Delivery, Error, ErrorKind, Login, Origin, ProxySettings, ProxyUrl, Stream, http1};
 
 /// The proxy for each scheme. One that is malformed is an error only for the requests that need it.
 #[derive(Default)]
@@ -91,10 +90,7 @@ impl Proxies {
 impl Proxy {
     fn new(mut url: ProxyUrl, source: String, settings: &ProxySettings) -> Self {
         url.login = settings.login.clone().or(url.login);
-        let authorization = url.login.as_ref().and_then(|Login { username, password }| {
-            let token = Secret::new(BASE64_STANDARD.encode(format!("{username}:{}", password.expose())));
-            HeaderValue::try_from(format!("Basic {}", token.expose())).ok()
-        });
+        let authorization = url.login.as_ref().map(|login| basic(&login.username, login.password.expose()));
         Self { url, source, authorization }
     }
 
@@ -107,16 +103,12 @@ impl Proxy {
 
     /// The error for a 407 with these headers.
     pub fn login_error(&self, headers: &HeaderMap) -> Error {
-        let challenges: Vec<_> = headers
-            .get_all(header::PROXY_AUTHENTICATE)
-            .iter()
-            .map(|c| secret::excerpt(c.as_bytes(), 80))
-            .collect();
-        let challenges = challenges.join(", ");
-        if challenges.is_empty() || challenges.to_ascii_lowercase().contains("basic") {
+        let offered = challenges(headers, header::PROXY_AUTHENTICATE);
+        if offered.is_empty() || offered.iter().any(|one| one.is("Basic")) {
             return self.login_refused("407");
         }
-        let message = format!("{self} wants a login (407) by `{challenges}`, and only Basic is supported");
+        let message =
+            format!("{self} wants a login (407) by `{}`, and only Basic is supported", schemes(&offered));
         Error::setting("proxy", message)
     }
 
@@ -139,7 +131,7 @@ impl Proxy {
         };
         let mut request = http::Request::connect(origin.address())
             .header(header::HOST, origin.address())
-            .header(header::USER_AGENT, concat!("flumen/", env!("CARGO_PKG_VERSION")))
+            .header(header::USER_AGENT, &AGENT)
             .body(Empty::<Bytes>::new())
             .map_err(|error| failed(&error))?;
         self.authorize(request.headers_mut());

@@ -11,6 +11,7 @@ use http::Uri;
 use http::uri::{Authority, PathAndQuery};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 
+use super::Login;
 use super::origin::{Origin, default_port};
 use crate::secret::{self, Secret};
 
@@ -23,24 +24,6 @@ const UNSENDABLE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').
 pub struct Url {
     origin: Origin,
     target: PathAndQuery,
-}
-
-/// A user name and password.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Login {
-    /// The user name.
-    pub username: String,
-    /// The password, which may be empty.
-    pub password: Secret,
-}
-
-impl Login {
-    /// From what stands before the `@` of a URL.
-    pub(super) fn from_userinfo(userinfo: &str) -> Self {
-        let (username, password) = cut(userinfo, ':');
-        let password = Secret::new(decode(password.unwrap_or_default()).into_owned());
-        Self { username: decode(username).into_owned(), password }
-    }
 }
 
 /// Why a text is no [`Url`]. The text itself is left out, since it may hold a secret.
@@ -185,14 +168,7 @@ impl Url {
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.origin, self.path())?;
-        for (index, pair) in self.query().into_iter().flat_map(|query| query.split('&')).enumerate() {
-            f.write_str(if index == 0 { "?" } else { "&" })?;
-            match pair.split_once('=') {
-                Some((name, _)) if secret::is_secret_name(&decode(name)) => write!(f, "{name}=***")?,
-                _ => f.write_str(pair)?,
-            }
-        }
-        Ok(())
+        self.query().map_or(Ok(()), |query| write!(f, "?{}", secret::mask_form(query)))
     }
 }
 
@@ -228,11 +204,11 @@ impl<'a> Reference<'a> {
     }
 }
 
-fn cut(text: &str, at: char) -> (&str, Option<&str>) {
+pub(super) fn cut(text: &str, at: char) -> (&str, Option<&str>) {
     text.split_once(at).map_or((text, None), |(before, after)| (before, Some(after)))
 }
 
-fn decode(text: &str) -> Cow<'_, str> {
+pub(super) fn decode(text: &str) -> Cow<'_, str> {
     percent_decode_str(text).decode_utf8_lossy()
 }
 

@@ -104,3 +104,8 @@ fn sealing_hides_credentials_from_all_who_lack_them() {
     changed.keep("key/another", Kind::Credential);
     assert_eq!(seal::unseal(&changed, &sealed), None);
 }
+
+#[test]
+fn a_form_is_masked_by_its_decoded_names() {
+    assert_eq!(super::mask_form("api%5Bkey%5D=a&page=2&flag"), "api%5Bkey%5D=***&page=2&flag");
+}

@@ -1,5 +1,6 @@
 //! The targets for flumen-codecs.
 
+mod challenge;
 mod framers;
 mod json;
 mod link;
@@ -7,6 +8,7 @@ mod sse;
 mod stream;
 
 pub(crate) const TARGETS: &[(&str, crate::Target)] = &[
+    ("challenge", challenge::challenge),
     ("csv", framers::csv),
     ("jsonpath", json::path),
     ("link", link::link),

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderMap, HeaderValue};
-use http_auth::ChallengeParser;
 use parking_lot::Mutex;
 
 use super::digest::Digest;
+use super::random_text;
 use crate::client::Error;
 use crate::net::{self, Origin};
-use crate::secret::{self, Secret};
+use crate::secret::Secret;
 
 /// With `trust = ["*"]`, rows can name any number of origins.
 const MAX_ORIGINS: usize = 1024;
@@ -61,16 +61,10 @@ impl Challenges {
         headers: &HeaderMap,
         resends: u32,
     ) -> Result<Option<Arc<Answer>>, Error> {
-        let values = headers.get_all(WWW_AUTHENTICATE).into_iter().filter_map(|value| value.to_str().ok());
-        let offered: Vec<_> =
-            values.flat_map(|value| ChallengeParser::new(value).map_while(Result::ok)).collect();
+        let offered = net::challenges(headers, WWW_AUTHENTICATE);
         let wanted = if matches!(self.scheme, Scheme::Basic(_)) { "Basic" } else { "Digest" };
-        if sent.is_none()
-            && !offered.is_empty()
-            && !offered.iter().any(|one| one.scheme.eq_ignore_ascii_case(wanted))
-        {
-            let schemes = offered.iter().map(|one| one.scheme).collect::<Vec<_>>().join(" or ");
-            let schemes = secret::excerpt(schemes.as_bytes(), 80);
+        if sent.is_none() && !offered.is_empty() && !offered.iter().any(|one| one.is(wanted)) {
+            let schemes = net::schemes(&offered);
             return Err(Error::protocol(format!(
                 "{origin} answered 401 and asks for {schemes}, not {wanted}; check `auth.type`"
             )));
@@ -81,7 +75,7 @@ impl Challenges {
             Scheme::Basic(_) if sent.is_some() => return Ok(None),
             Scheme::Basic(answer) => answer.clone(),
             Scheme::Digest(login) => {
-                let Some(digest) = Digest::first(&offered, login)? else { return Ok(None) };
+                let Some(digest) = Digest::first(&offered, login, &random_text()?)? else { return Ok(None) };
                 // Not every server says `stale` of an old nonce, so a new one is tried once regardless.
                 let is_new = sent.is_none_or(|sent| !sent.answers(&digest));
                 if !((is_new && resends == 0) || (digest.is_stale() && resends < MAX_STALE)) {

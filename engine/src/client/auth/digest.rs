@@ -1,111 +1,187 @@
 //! Answers to one Digest challenge (RFC 7616).
 
-use http::{HeaderMap, HeaderValue};
-use http_auth::digest::{Algorithm, Qop};
-use http_auth::{ChallengeParser, ChallengeRef, DigestClient, ParamValue, PasswordParams};
-use md5::{Digest as _, Md5};
-use parking_lot::Mutex;
-use sha2::{Sha256, Sha512_256};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::jwt::random_text;
+use aws_lc_rs::digest::{SHA256, SHA512_256, digest};
+use flumen_codecs::challenge::{self, Challenge};
+use http::{HeaderMap, HeaderValue};
+use md5::{Digest as _, Md5};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use crate::client::Error;
 use crate::{net, secret};
 
+/// What `username*` escapes.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
 /// A nonce, and the count of the requests that have used it.
 pub(in crate::client) struct Digest {
-    login: net::Login,
-    /// The challenge's parameters, still escaped.
-    params: Vec<(String, String)>,
-    /// One serves all these requests: for a `-sess` algorithm, the server may keep the key that the first gave.
+    session: Session,
+    nonce: Vec<u8>,
+    count: AtomicU32,
+}
+
+/// What a challenge fixes until the next one, even when `nextnonce` replaces its nonce.
+#[derive(Clone)]
+struct Session {
+    challenge: Challenge,
+    hash: Hash,
+    /// Absent for a server that predates it (RFC 2069).
+    qop: Option<&'static str>,
     cnonce: String,
-    client: Mutex<DigestClient>,
+    /// `H(A1)`, of section 3.4.2.
+    key: String,
+    /// How the header starts: the scheme, and who we are.
+    start: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+enum Hash {
+    Md5,
+    Sha256,
+    Sha512_256,
 }
 
 impl Digest {
     /// For the first Digest challenge that we can answer: servers list them by preference.
-    pub fn first(offered: &[ChallengeRef<'_>], login: &net::Login) -> Result<Option<Self>, Error> {
-        let digests = offered.iter().filter(|one| one.scheme.eq_ignore_ascii_case("Digest"));
-        let param = |(name, value): &(&str, ParamValue<'_>)| {
-            let (name, value) = (name.to_ascii_lowercase(), value.as_escaped());
-            // The library knows each algorithm in one letter case only.
-            let value = match name.as_str() {
-                "algorithm" => value.to_ascii_uppercase().replace("-SESS", "-sess"),
-                _ => value.into(),
-            };
-            (name, value)
+    pub fn first(offered: &[Challenge], login: &net::Login, cnonce: &str) -> Result<Option<Self>, Error> {
+        let digests = offered.iter().filter(|one| one.is("Digest"));
+        digests.map(|one| Self::new(one, login, cnonce)).reduce(Result::or).transpose()
+    }
+
+    fn new(challenge: &Challenge, login: &net::Login, cnonce: &str) -> Result<Self, Error> {
+        let required = |name| challenge.param(name).ok_or_else(|| unanswerable(format!("it has no {name}")));
+        let (realm, nonce) = (required("realm")?, required("nonce")?);
+        let algorithm = challenge.param("algorithm").unwrap_or(b"MD5");
+        let name = algorithm.to_ascii_lowercase();
+        let hash = match name.strip_suffix(b"-sess").unwrap_or(&name) {
+            b"md5" => Hash::Md5,
+            b"sha-256" => Hash::Sha256,
+            b"sha-512-256" => Hash::Sha512_256,
+            _ => return Err(unanswerable(format!("the algorithm {} is unknown", algorithm.escape_ascii()))),
         };
-        digests
-            .map(|one| Self::new(login, one.params.iter().map(param).collect()))
-            .reduce(Result::or)
-            .transpose()
-    }
-
-    fn new(login: &net::Login, params: Vec<(String, String)>) -> Result<Self, Error> {
-        let mut challenge = ChallengeRef::new("Digest");
-        for (name, value) in &params {
-            challenge.params.push((name, ParamValue::try_from_escaped(value).map_err(unanswerable)?));
+        let mut key = hash.of(&[login.username.as_bytes(), realm, login.password.expose().as_bytes()]);
+        if name.ends_with(b"-sess") {
+            key = hash.of(&[key.as_bytes(), nonce, cnonce.as_bytes()]);
         }
-        let client = DigestClient::try_from(&challenge).map_err(unanswerable)?.into();
-        Ok(Self { login: login.clone(), params, cnonce: random_text()?, client })
-    }
-
-    fn param(&self, wanted: &str) -> Option<&str> {
-        self.params.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
+        let session = Session {
+            challenge: challenge.clone(),
+            hash,
+            qop: challenge.param("qop").map(choose_qop).transpose()?,
+            cnonce: cnonce.into(),
+            key,
+            start: introduce(&login.username, realm, challenge, hash),
+        };
+        Ok(Self { session, nonce: nonce.into(), count: 0.into() })
     }
 
     /// Whether the server says that only the last nonce was wrong.
     pub fn is_stale(&self) -> bool {
-        self.client.lock().stale()
+        says(&self.session.challenge, "stale")
     }
 
     pub fn has_nonce_of(&self, other: &Self) -> bool {
-        ["nonce", "realm"].into_iter().all(|name| self.param(name) == other.param(name))
+        self.nonce == other.nonce
+            && self.session.challenge.param("realm") == other.session.challenge.param("realm")
     }
 
-    /// The same challenge with the `nextnonce` of a response, if that gives a new one (section 3.5).
+    /// The same session with the `nextnonce` of a response, if that gives a new one (section 3.5).
     pub fn next(&self, headers: &HeaderMap) -> Option<Self> {
-        let nonce = headers.get_all("authentication-info").into_iter().find_map(|info| {
-            let info = format!("Digest {}", info.to_str().ok()?);
-            let params = ChallengeParser::new(&info).next()?.ok()?.params;
-            let (_, nonce) = params.iter().find(|(name, _)| name.eq_ignore_ascii_case("nextnonce"))?;
-            Some(nonce.as_escaped().to_owned()).filter(|nonce| self.param("nonce") != Some(nonce))
-        })?;
-        let others = self.params.iter().filter(|(name, _)| name != "nonce").cloned();
-        Self::new(&self.login, others.chain([("nonce".into(), nonce)]).collect()).ok()
+        let info = net::challenges(headers, "authentication-info");
+        let nonce = info.first()?.param("nextnonce").filter(|&nonce| nonce != self.nonce)?;
+        Some(Self { session: self.session.clone(), nonce: nonce.into(), count: 0.into() })
     }
 
     /// The `Authorization` header for `request`.
     pub fn header(&self, request: &net::Request) -> Result<HeaderValue, Error> {
-        let mut client = self.client.lock();
-        // Many servers offer `auth-int` without supporting it, so it is used only where it is the one choice.
-        // It takes the hash of the body (section 3.4.3), which the library does not work out.
-        let body_hash = (!(client.qop() & Qop::Auth)).then(|| match client.algorithm() {
-            Algorithm::Md5 => format!("{:x}", Md5::digest(&request.body)),
-            Algorithm::Sha256 => format!("{:x}", Sha256::digest(&request.body)),
-            _ => format!("{:x}", Sha512_256::digest(&request.body)),
-        });
-        let params = PasswordParams {
-            username: &self.login.username,
-            password: self.login.password.expose(),
-            uri: request.url.target(),
-            method: request.method.as_str(),
-            body: body_hash.as_deref().map(str::as_bytes),
+        let Session { challenge, hash, qop, cnonce, key, start } = &self.session;
+        // The path even through a proxy, as curl does: that is the target which the origin is sent.
+        let (method, uri) = (request.method.as_str().as_bytes(), request.url.target().as_bytes());
+        let message = match qop {
+            Some("auth-int") => hash.of(&[method, uri, hash.of(&[&request.body]).as_bytes()]),
+            _ => hash.of(&[method, uri]),
         };
-        let header = client.respond_with_testing_cnonce(&params, &self.cnonce).map_err(unanswerable)?;
+        let mut header = start.clone();
+        push_quoted(&mut header, ", uri=", uri);
+        push_quoted(&mut header, ", nonce=", &self.nonce);
+        if let Some(algorithm) = challenge.param("algorithm") {
+            header.extend(b", algorithm=".iter().chain(algorithm));
+        }
+        let response = if let Some(qop) = qop {
+            let count = format!("{:08x}", self.count.fetch_add(1, Relaxed).wrapping_add(1));
+            header.extend(format!(", nc={count}, cnonce=\"{cnonce}\", qop={qop}").bytes());
+            hash.of(&[key.as_bytes(), &self.nonce, format!("{count}:{cnonce}:{qop}:{message}").as_bytes()])
+        } else {
+            hash.of(&[key.as_bytes(), &self.nonce, message.as_bytes()])
+        };
+        push_quoted(&mut header, ", response=", response.as_bytes());
+        if let Some(opaque) = challenge.param("opaque") {
+            push_quoted(&mut header, ", opaque=", opaque);
+        }
         super::sensitive(header).ok_or_else(|| unanswerable("the answer is no valid header"))
     }
 }
 
+impl Hash {
+    /// The hash of `parts` joined by colons, in hexadecimal.
+    fn of(self, parts: &[&[u8]]) -> String {
+        let text = parts.join(&b':');
+        let hex = |hash: &[u8]| hash.iter().map(|byte| format!("{byte:02x}")).collect();
+        match self {
+            Self::Md5 => hex(&Md5::digest(text)),
+            Self::Sha256 => hex(digest(&SHA256, &text).as_ref()),
+            Self::Sha512_256 => hex(digest(&SHA512_256, &text).as_ref()),
+        }
+    }
+}
+
+/// Many servers offer `auth-int` without supporting it, so it is used only where it is the one choice.
+fn choose_qop(offered: &[u8]) -> Result<&'static str, Error> {
+    let is_offered = |qop: &&str| {
+        offered.split(|&byte| byte == b',').any(|one| one.trim_ascii().eq_ignore_ascii_case(qop.as_bytes()))
+    };
+    let qop = ["auth", "auth-int"].into_iter().find(is_offered);
+    qop.ok_or_else(|| unanswerable(format!("the qop {} is unknown", offered.escape_ascii())))
+}
+
+/// The scheme, user name and realm.
+fn introduce(username: &str, realm: &[u8], challenge: &Challenge, hash: Hash) -> Vec<u8> {
+    let mut start = b"Digest ".to_vec();
+    if says(challenge, "userhash") {
+        push_quoted(&mut start, "username=", hash.of(&[username.as_bytes(), realm]).as_bytes());
+        start.extend(b", userhash=true");
+    } else if !username.is_ascii() && challenge.param("charset").is_some() {
+        // Servers that name no charset predate this form, and take the name's bytes.
+        start.extend(format!("username*=UTF-8''{}", utf8_percent_encode(username, ESCAPED)).bytes());
+    } else {
+        push_quoted(&mut start, "username=", username.as_bytes());
+    }
+    push_quoted(&mut start, ", realm=", realm);
+    start
+}
+
+fn says(challenge: &Challenge, flag: &str) -> bool {
+    challenge.param(flag).is_some_and(|value| value.eq_ignore_ascii_case(b"true"))
+}
+
+fn push_quoted(header: &mut Vec<u8>, lead: &str, value: &[u8]) {
+    header.extend(lead.bytes().chain([b'"']));
+    for &byte in value {
+        header.extend(matches!(byte, b'"' | b'\\').then_some(b'\\').into_iter().chain([byte]));
+    }
+    header.push(b'"');
+}
+
 /// The `Authorization` header that answers a Digest `challenge` with this client nonce.
 pub fn digest_response(
-    challenge: &str,
+    challenge: impl AsRef<[u8]>,
     login: &net::Login,
     request: &net::Request,
     cnonce: &str,
 ) -> Result<HeaderValue, Error> {
-    let offered: Vec<_> = ChallengeParser::new(challenge).map_while(Result::ok).collect();
-    let digest = Digest::first(&offered, login)?.ok_or_else(|| unanswerable("there is none"))?;
-    Digest { cnonce: cnonce.into(), ..digest }.header(request)
+    let digest = Digest::first(&challenge::parse([challenge.as_ref()]), login, cnonce)?;
+    digest.ok_or_else(|| unanswerable("there is none"))?.header(request)
 }
 
 fn unanswerable(why: impl AsRef<[u8]>) -> Error {

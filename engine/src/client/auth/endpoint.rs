@@ -12,12 +12,15 @@ use tokio::time::{Instant, sleep};
 
 use crate::client::attempt::read_start;
 use crate::client::retry::{Budget, Cause, Verdict};
-use crate::client::{Call, Client, Error, FORM, Level, Request, Response, Settings, Shared};
+use crate::client::{Call, Client, Error, Level, Request, Response, Settings, Shared, is_form};
 use crate::net::{Timeouts, Url};
 use crate::secret::{self, Secret};
 
 const MAX_REPLY: usize = 1 << 20;
 const EXCERPT: usize = 300;
+
+/// Error codes that are retried whatever the status: two of RFC 6749, section 4.1.2.1, and Google's own.
+const PASSING: [&str; 3] = ["server_error", "temporarily_unavailable", "internal_failure"];
 
 /// A client with the connection's proxy, TLS and retries, but a pool of its own: parked requests may hold
 /// every connection of the other.
@@ -67,14 +70,15 @@ impl Endpoint {
                 Ok((response, body)) => {
                     let code = span::member(body, "error").map(span::text);
                     let advice = advice(code.as_deref().unwrap_or(response.status.as_str()));
+                    let is_passing = code.is_some_and(|code| PASSING.contains(&&*code));
                     (
-                        response.cause(),
+                        if is_passing { Cause::Rule(Some(&response.headers)) } else { response.cause() },
                         format!("{}: {}; {advice}", response.status, secret::excerpt(body, EXCERPT)),
                     )
                 }
                 Err(error) => (Cause::Transport(error), error.to_string()),
             };
-            // Asking twice costs at worst a token that nobody uses, so every token request may be repeated.
+            // Every token request may be repeated: if a lost answer used up its grant, nothing else would help either.
             let (retry, now) = (&self.0.settings().retry, Instant::now());
             match budget.decide(retry, cause, &request.method, true, now, SystemTime::now(), fastrand::f64())
             {
@@ -103,14 +107,10 @@ impl Endpoint {
 impl Reply {
     fn new(url: &Url, response: &Response, body: &[u8]) -> Result<Self, Error> {
         let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body).trim_ascii();
-        let is_form = response
-            .headers
-            .get(CONTENT_TYPE)
-            .is_some_and(|kind| kind.as_bytes().starts_with(FORM.as_bytes()));
         let mut json = Vec::new();
         if serde_json::from_slice::<IgnoredAny>(body).is_ok() && span::kind(body) == Kind::Object {
             span::write_row(&mut json, body);
-        } else if is_form || body.starts_with(b"access_token=") {
+        } else if is_form(&response.headers) || body.starts_with(b"access_token=") {
             let pairs = form_urlencoded::parse(body).map(|(name, value)| (name, value.into_owned()));
             json = serde_json::Value::from_iter(pairs).to_string().into_bytes();
         } else {

@@ -21,6 +21,8 @@ pub(super) const QUOTA_PROJECT: HeaderName = HeaderName::from_static("x-goog-use
 
 const CLOUD_PLATFORM: &str = "https://www.googleapis.com/auth/cloud-platform";
 const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
+const UNIVERSE: &str = "googleapis.com";
+const BY_HAND: &str = "pass the output of `gcloud auth print-access-token` as a bearer token instead";
 const METADATA_HOST: &str = "metadata.google.internal";
 /// The metadata server is on the machine itself, so it answers at once or is not there.
 const METADATA_CONNECT: Duration = Duration::from_secs(2);
@@ -146,6 +148,14 @@ impl KeyFile {
     }
 
     fn oauth2(&self, scopes: &[String]) -> Result<OAuth2, Error> {
+        // Elsewhere Google's libraries sign their own tokens, and ask no endpoint.
+        if let Some(universe) =
+            self.text("universe_domain").ok().filter(|name| !["", UNIVERSE].contains(&&**name))
+        {
+            return Err(self.error(format!(
+                "its `universe_domain` is {universe}, and only {UNIVERSE} is supported; {BY_HAND}"
+            )));
+        }
         let token_url = self.text("token_uri").unwrap_or_else(|_| TOKEN_URL.into());
         let token_url =
             Url::parse(&token_url).map_err(|error| self.error(format!("its `token_uri`: {error}")))?;
@@ -177,7 +187,7 @@ impl KeyFile {
             other => {
                 return Err(self.error(format!(
                     "credentials of type `{other}` are not supported, only `service_account` and `authorized_user`; \
-                     pass the output of `gcloud auth print-access-token` as a bearer token instead"
+                     {BY_HAND}"
                 )));
             }
         }

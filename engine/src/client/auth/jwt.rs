@@ -9,6 +9,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject as _;
 use serde_json::{Map, Value, json};
 
+use super::random_text;
 use crate::client::{Error, JwtSettings};
 use crate::secret::Secret;
 
@@ -139,11 +140,4 @@ impl Key {
             Self::Hmac(key) => hmac::sign(key, message).as_ref().into(),
         })
     }
-}
-
-/// 256 unguessable bits, as 43 URL-safe characters.
-pub(super) fn random_text() -> Result<String, Error> {
-    let mut bytes = [0; 32];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Error::token("the system gave no random numbers"))?;
-    Ok(URL_SAFE_NO_PAD.encode(bytes))
 }

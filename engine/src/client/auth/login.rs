@@ -17,8 +17,9 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::endpoint::Endpoint;
-use super::jwt::random_text;
 use super::oauth2::{OAuth2, sha256};
+use super::random_text;
+use crate::client::query::overlay;
 use crate::client::{AuthSettings, Error, Grant, OAuth2Settings, Settings, Shared};
 use crate::net::{Timeouts, Url};
 use crate::secret::{self, Secret};
@@ -52,7 +53,9 @@ impl Login {
                 "a login needs the provider's authorization endpoint here",
             ));
         };
-        let oauth2 = OAuth2::new(&OAuth2Settings { grant: Grant::default(), ..(**settings).clone() })?;
+        // A JWT that is itself the grant says nothing of the client.
+        let jwt = settings.jwt.clone().filter(|_| settings.grant != Grant::JwtBearer);
+        let oauth2 = OAuth2::new(&OAuth2Settings { grant: Grant::default(), jwt, ..(**settings).clone() })?;
         let (listener, redirect_url) = listen(settings.redirect_url.as_deref()).await?;
         let (state, verifier) = (random_text()?, Secret::issued(&random_text()?));
 
@@ -68,8 +71,7 @@ impl Login {
         ];
         // `params` such as `audience` or `access_type` belong here too, but a secret must not reach the browser.
         let query = oauth2.form(&fields, |name| !secret::is_secret_name(name));
-        let url =
-            format!("{}{}{query}", auth_url.expose(), if auth_url.query().is_some() { '&' } else { '?' });
+        let url = overlay(auth_url, &query)?.expose();
         Ok(Self {
             oauth2,
             endpoint: Endpoint::new(connection, shared)?,
@@ -138,7 +140,7 @@ async fn listen(configured: Option<&str>) -> Result<(TcpListener, String), Error
     let address = if origin.host() == "localhost" {
         Ok(Ipv4Addr::LOCALHOST.into())
     } else {
-        origin.host().trim_matches(['[', ']']).parse()
+        origin.bare_host().parse()
     };
     match address.ok().filter(|address: &IpAddr| address.is_loopback() && !origin.is_https()) {
         Some(address) => {

@@ -12,7 +12,7 @@ mod token;
 use std::sync::Arc;
 
 use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
@@ -21,7 +21,7 @@ pub use self::digest::digest_response;
 pub use self::login::Login;
 use self::oauth2::OAuth2;
 use self::token::{Issuer, Token, Tokens};
-use super::message::Pair;
+use super::query::Pair;
 use super::{AuthSettings, Error, KeyPlace, KeySource, Request, Settings, Shared};
 use crate::net::{self, Timeouts};
 use crate::secret::Secret;
@@ -52,7 +52,7 @@ impl Auth {
                 if password.expose().is_empty() {
                     Secret::new(username.clone());
                 }
-                let value = basic(username, password.expose())?;
+                let value = net::basic(username, password.expose());
                 if *preemptive {
                     Self::Header(AUTHORIZATION, value)
                 } else {
@@ -166,18 +166,14 @@ impl Auth {
     }
 }
 
-fn basic(username: &str, password: &str) -> Result<HeaderValue, Error> {
-    header("auth.password", "Basic ", &Secret::new(STANDARD.encode(format!("{username}:{password}"))))
-}
-
 fn header(setting: &'static str, prefix: &str, secret: &Secret) -> Result<HeaderValue, Error> {
     sensitive(format!("{prefix}{}", filled(setting, secret)?)).ok_or_else(|| {
         Error::bad_setting(setting, "it holds a line break or control character, which no header can carry")
     })
 }
 
-fn sensitive(text: String) -> Option<HeaderValue> {
-    let mut value = HeaderValue::try_from(text).ok()?;
+fn sensitive(text: impl Into<Vec<u8>>) -> Option<HeaderValue> {
+    let mut value = HeaderValue::try_from(text.into()).ok()?;
     value.set_sensitive(true);
     Some(value)
 }
@@ -191,6 +187,13 @@ fn filled<'a>(setting: &'static str, secret: &'a Secret) -> Result<&'a str, Erro
 
 fn form_encode(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+/// 256 unguessable bits, as 43 URL-safe characters.
+fn random_text() -> Result<String, Error> {
+    let mut bytes = [0; 32];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Error::token("the system gave no random numbers"))?;
+    Ok(URL_SAFE_NO_PAD.encode(bytes))
 }
 
 impl KeySource {

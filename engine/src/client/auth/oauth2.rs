@@ -8,7 +8,7 @@ use http::header::AUTHORIZATION;
 use super::endpoint::{Endpoint, Reply, post};
 use super::jwt::Signer;
 use crate::client::{ClientAuth, Error, FORM, Grant, OAuth2Settings, Request};
-use crate::net::Timeouts;
+use crate::net::{self, Timeouts};
 use crate::secret::{self, Secret};
 
 pub(in crate::client) struct OAuth2 {
@@ -20,6 +20,12 @@ impl OAuth2 {
     pub fn new(settings: &OAuth2Settings) -> Result<Self, Error> {
         if settings.grant == Grant::JwtBearer && settings.jwt.is_none() {
             return Err(Error::bad_setting("auth.grant", "`jwt_bearer` needs `jwt = { private_key = .. }`"));
+        }
+        if settings.grant != Grant::JwtBearer && settings.jwt.is_some() && settings.client_secret.is_some() {
+            // RFC 6749, section 2.3.
+            let why = "`jwt` stands in for it, and a client may not send both; remove one, or set \
+                       `grant = \"jwt_bearer\"` if the JWT is the grant";
+            return Err(Error::bad_setting("auth.client_secret", why));
         }
         for (_, value) in settings.params.iter().filter(|(name, _)| secret::is_secret_name(name)) {
             Secret::new(value.clone());
@@ -69,10 +75,10 @@ impl OAuth2 {
         let mut fields = [grant, &[("scope", &scope)]].concat();
         let mut basic = None;
         match (&settings.client_secret, settings.client_auth) {
-            (Some(secret), ClientAuth::Basic) if assertion.is_none() => {
+            (Some(secret), ClientAuth::Basic) => {
                 // Both are form-encoded first (RFC 6749, section 2.3.1).
                 let [id, secret] = [&settings.client_id, secret.expose()].map(encode_for_basic);
-                basic = Some(super::basic(&id, &secret)?);
+                basic = Some(net::basic(&id, &secret));
             }
             (secret, _) => {
                 fields.push(("client_id", &settings.client_id));

@@ -42,7 +42,8 @@ pub(in crate::client) fn origin_pause(headers: &HeaderMap, status: StatusCode) -
     has_quota.then(|| quota_reset(headers, status, SystemTime::now()))?
 }
 
-fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+/// The wait in `Retry-After`, or in one of its forms in milliseconds.
+pub(in crate::client) fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     if let Some(millis) = number(text(headers, "retry-after-ms").or(text(headers, "x-ms-retry-after-ms"))) {
         return Some(seconds(millis / 1000.0));
     }

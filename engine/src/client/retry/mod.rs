@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use http::{HeaderMap, Method, StatusCode};
 use tokio::time::Instant;
 
-pub(super) use self::hints::origin_pause;
 pub use self::hints::{is_rate_limited, server_wait};
+pub(super) use self::hints::{origin_pause, retry_after};
 use super::Error;
 use crate::net::Delivery;
 

@@ -8,6 +8,7 @@ const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
 const GOAWAY: u8 = 7;
+const CONTINUATION: u8 = 9;
 const ACK: u8 = 1;
 const END_STREAM: u8 = 1;
 const END_HEADERS: u8 = 4;
@@ -178,6 +179,53 @@ async fn a_body_that_stops_short_is_truncated() {
     settle().await;
     drop(server);
     assert_says(&cut.error().await, "truncated");
+}
+
+#[tokio::test(start_paused = true)]
+async fn interim_responses_are_passed_over_but_not_for_ever() {
+    let status_102 = [0x08, 3, b'1', b'0', b'2'];
+    let mut net = network(1);
+    let fetch = net.fetch(get("/"));
+    let mut server = Frames::accept(&mut net, 100).await;
+    server.expect(HEADERS).await;
+    for _ in 0..3 {
+        sleep(40 * SECOND).await;
+        server.send(HEADERS, END_HEADERS, 1, &status_102).await;
+    }
+    server.answer(1, "ok").await;
+    assert_eq!(fetch.text().await, "ok");
+
+    let fetch = net.fetch(get("/"));
+    server.expect(HEADERS).await;
+    for _ in 0..25_000 {
+        server.send(HEADERS, END_HEADERS, 3, &status_102).await;
+    }
+    assert_says(&fetch.error().await, "1 MiB of interim");
+}
+
+#[tokio::test(start_paused = true)]
+async fn too_many_headers_name_the_limit() {
+    let mut net = network(1);
+    let fetch = net.fetch(get("/"));
+    let mut server = Frames::accept(&mut net, 100).await;
+    server.expect(HEADERS).await;
+    server.send(HEADERS, 0, 1, &[STATUS_200]).await;
+    // Each byte stands for `accept-encoding: gzip, deflate`.
+    for flags in [0; 9].into_iter().chain([END_HEADERS]) {
+        server.send(CONTINUATION, flags, 1, &[0x90; 250]).await;
+    }
+    assert_says(&fetch.error().await, "limit of 128 KiB");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_whole_answer_stands_when_the_server_then_stops_the_upload() {
+    let mut net = network(1);
+    let fetch = net.fetch(post("/", vec![7; 1 << 20]));
+    let mut server = Frames::accept(&mut net, 100).await;
+    server.answer_next("ok").await;
+    server.reset(1, Reason::NO_ERROR).await;
+    tokio::spawn(async move { server.0.stream.read_to_end(&mut Vec::new()).await });
+    assert_eq!(fetch.text().await, "ok");
 }
 
 #[tokio::test(start_paused = true)]

@@ -80,6 +80,17 @@ async fn a_body_without_a_length_needs_the_closure_alert() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_idle_connection_ends_with_the_closure_alert() {
+    let mut net = network();
+    let fetch = net.fetch(get(URL));
+    let mut server = accept(&mut net, &TLS13).await;
+    skip_head(&mut server).await;
+    server.write_all(OK.as_bytes()).await.unwrap();
+    assert_eq!(fetch.text().await, "ok");
+    assert_eq!(server.read(&mut [0]).await.unwrap(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_dial_is_shared_until_it_shows_the_protocol() {
     let mut net = network();
     let _fetches: Vec<_> = (0..4).map(|_| net.fetch(get(URL))).collect();

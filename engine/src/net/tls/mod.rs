@@ -3,6 +3,7 @@
 mod explain;
 #[cfg(feature = "postgres")]
 pub(super) mod handshaker;
+mod jks;
 mod store;
 mod stream;
 mod verify;

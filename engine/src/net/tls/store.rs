@@ -11,6 +11,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
+use super::jks::{self, Jks};
 use crate::net::error::plainly;
 use crate::net::{Error, TlsSettings};
 use crate::secret::Secret;
@@ -126,19 +127,7 @@ impl<'a> Store<'a> {
                 let bags = archive.map_err(|error| self.pkcs12_error(&error))?.certs;
                 bags.iter().map(|bag| pkcs12_certificate(&bag.cert)).collect()
             }
-            Format::Jks => {
-                let store = self.jks()?;
-                let of = |alias: String| match store.get_trusted_certificate_entry(&alias) {
-                    Ok(entry) => vec![entry.certificate],
-                    Err(_) => store.get_private_key_entry_certificate_chain(&alias).unwrap_or_default(),
-                };
-                store
-                    .aliases()
-                    .into_iter()
-                    .flat_map(of)
-                    .map(|certificate| certificate.content.into())
-                    .collect()
-            }
+            Format::Jks => self.jks()?.entries.iter().flat_map(jks_certificates).collect(),
         };
         if certificates.is_empty() {
             return Err(self.error("it holds no certificate as PEM, DER, PKCS#12 or JKS"));
@@ -199,32 +188,22 @@ impl<'a> Store<'a> {
     }
 
     fn jks_keys(&self) -> Result<Vec<Entry>, Error> {
-        let store = self.jks()?;
-        let keys =
-            store.aliases().into_iter().filter(|alias| store.is_private_key_entry(alias)).map(|alias| {
-                let entry = store
-                    .get_private_key_entry(&alias, &self.jks_password())
-                    .map_err(|_| self.password_error())?;
-                let chain = entry.certificate_chain.into_iter().map(|certificate| certificate.content.into());
-                Ok((PrivateKeyDer::Pkcs8(entry.private_key.into()), chain.collect()))
-            });
+        let entries = self.jks()?.entries;
+        let keys = entries.iter().filter_map(|entry| {
+            let key = entry.key.as_ref()?.unlock(self.password.unwrap_or_default());
+            let key = key.ok_or_else(|| self.password_error());
+            Some(key.map(|key| (PrivateKeyDer::Pkcs8(key.into()), jks_certificates(entry))))
+        });
         keys.collect()
     }
 
-    fn jks(&self) -> Result<jks::KeyStore, Error> {
-        let options = jks::KeyStoreOptions { case_exact_aliases: true, ..Default::default() };
-        let mut store = jks::KeyStore::with_options(options);
-        match store.load(&self.bytes[..], &self.jks_password()) {
-            Err(jks::KeyStoreError::InvalidDigest) if self.password.is_some() => Err(self.password_error()),
-            // As in Java, certificates can be read without the password, which only proves the file unchanged.
-            Ok(()) | Err(jks::KeyStoreError::InvalidDigest) => Ok(store),
-            Err(error) => Err(self.error(&format!("it is not a valid JKS file ({error})"))),
+    fn jks(&self) -> Result<Jks<'_>, Error> {
+        let store = Jks::parse(&self.bytes).ok_or_else(|| self.error("it is not a valid JKS file"))?;
+        // As in Java, certificates can be read without the password, which only proves the file unchanged.
+        if self.password.is_some_and(|password| !store.has_password(password)) {
+            return Err(self.password_error());
         }
-    }
-
-    /// The library takes one byte for each of Java's characters.
-    fn jks_password(&self) -> Vec<u8> {
-        self.password.unwrap_or_default().chars().map(|character| character as u8).collect()
+        Ok(store)
     }
 
     fn pkcs12_error(&self, error: &p12_keystore::error::Error) -> Error {
@@ -254,4 +233,8 @@ impl<'a> Store<'a> {
 
 fn pkcs12_certificate(certificate: &p12_keystore::Certificate) -> CertificateDer<'static> {
     certificate.as_der().to_vec().into()
+}
+
+fn jks_certificates(entry: &jks::Entry<'_>) -> Certificates {
+    entry.certificates.iter().map(|der| der.to_vec().into()).collect()
 }
