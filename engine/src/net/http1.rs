@@ -14,15 +14,12 @@ use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
-use super::link::{Framing, Head, MAX_HEAD, Piece, no_response, truncated};
+use super::link::{Framing, Head, MAX_HEAD, MAX_INTERIM, Piece, endless_interim, no_response, truncated};
 use super::meter::{BURST, Meter, Metered};
 use super::watch::{Expired, Watch};
 use super::{Delivery, Error, ErrorKind, Request, Stream};
 
 const MAX_HEADERS: usize = 256;
-
-/// The most bytes before a final response: `100 Continue` and its kin can come without end.
-const MAX_INTERIM: usize = 1 << 20;
 
 pub(super) struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
@@ -116,9 +113,7 @@ impl Connection {
                 None if reused && self.received == 0 => no_response(Delivery::Stale, failure.error()),
                 None => no_response(Delivery::MaybeProcessed, failure.error()),
             }),
-            None => {
-                Err(refusal("the server sent over 1 MiB of interim (1xx) responses, and no final one".into()))
-            }
+            None => Err(endless_interim()),
         })
     }
 
