@@ -72,25 +72,27 @@ pub fn respond(world: &World, host: &str, index: Option<usize>, request: &Reques
             }
             if has_ranges { ranged(reply, &format!("\"{edition}\""), request) } else { reply }
         }
-        Work::Events { resume, is_marked, is_followed } => {
+        Work::Events { resume, is_sparse, is_marked, is_followed } => {
             let last = header(request, "last-event-id").map(|id| id.parse::<usize>().unwrap());
             let first = match (resume, last) {
                 (Resume::After, Some(last)) => last + 1,
                 (Resume::At, Some(last)) => last,
+                (Resume::Before, Some(last)) => last.saturating_sub(3),
                 _ => 0,
             };
-            let event = |(id, data)| match resume {
-                Resume::NoIds => format!("data: {data}\n\n"),
-                _ => format!("id: {id}\r\ndata: {data}\r\n\r\n"),
+            let event = |(id, data)| match resume == Resume::NoIds || is_sparse && id % 3 != 0 {
+                true => format!("data: {data}\n\n"),
+                false => format!("id: {id}\r\ndata: {data}\r\n\r\n"),
             };
             let all = records.iter().map(String::as_str).chain(is_marked.then_some("[DONE]")).enumerate();
-            let some = all.skip(first).take(if is_followed { 3 } else { usize::MAX });
+            let some = all.skip(first).take(if is_followed { 7 } else { usize::MAX });
             content("text/event-stream", some.map(event).collect::<String>())
         }
         Work::Pages { style, most, .. } => {
             page(&records, style, most, &format!("/{index}?of={parent}"), request)
         }
         Work::Enrich => json(format!(r#"{{"echo":{parent}}}"#)),
+        Work::Post { is_picky: true, .. } if request.body().len() > 2 * record(0, 0).len() => reply(413),
         Work::Post { .. } => {
             store(world, request);
             json(format!(r#"{{"echo":{parent}}}"#))

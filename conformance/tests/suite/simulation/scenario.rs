@@ -26,6 +26,8 @@ pub struct Scenario {
     pub faults: u32,
     /// The only kind of fault, in a scenario that dwells on one of the hardest.
     pub favourite: Option<Fault>,
+    /// Whether each of the first answers breaks off, in a scenario about joining the pieces of one long body.
+    pub is_torn: bool,
     /// Whether the records are replaced by others once they have been served.
     pub changes: bool,
     /// How long the consumer rests after each block.
@@ -55,6 +57,8 @@ pub enum Work {
     },
     Events {
         resume: Resume,
+        /// Whether only every third event has an ID.
+        is_sparse: bool,
         is_marked: bool,
         is_followed: bool,
     },
@@ -69,6 +73,8 @@ pub enum Work {
     Post {
         batch: Option<usize>,
         has_key: bool,
+        /// Whether the server answers 413 to more than one row.
+        is_picky: bool,
     },
 }
 
@@ -79,6 +85,8 @@ pub const PAGE: usize = 3;
 pub enum Resume {
     After,
     At,
+    /// It goes back by three events.
+    Before,
     Ignored,
     NoIds,
 }
@@ -121,17 +129,47 @@ pub fn record(id: u64, edition: u32) -> String {
 
 impl Scenario {
     pub fn draw(random: &mut Rng) -> Self {
+        if one_in(random, 4) { Self::torn(random) } else { Self::any(random) }
+    }
+
+    /// One body that streams, and breaks off a few times after some of its rows have left.
+    fn torn(random: &mut Rng) -> Self {
+        let work = match random.u32(..3) {
+            0 => Work::Export { is_array: false, has_ranges: random.bool(), is_gzip: false },
+            _ => Work::events(random),
+        };
+        let step = Step { is_moved: false, has_length: false, ..Step::draw(random, work) };
+        Self {
+            steps: vec![step],
+            auth: Auth::Bearer,
+            is_ordered: true,
+            is_patient: true,
+            faults: random.u32(1..5),
+            favourite: Some(Fault::BodyReset),
+            is_torn: true,
+            changes: work.is_refetched() && random.bool(),
+            limit: None,
+            cancel: None,
+            records: random.u64(6..30),
+            ..Self::any(random)
+        }
+    }
+
+    fn any(random: &mut Rng) -> Self {
         let mut works = vec![Work::listing(random)];
         match random.u32(..10) {
             0..3 => {}
             3..5 => works.push(Work::listing(random)),
             5 => works.extend([Work::listing(random), Work::Enrich]),
             6 => works.push(Work::Enrich),
-            7 => works.push(Work::Post { batch: None, has_key: random.bool() }),
-            _ => works.push(Work::Post { batch: Some(random.usize(1..4)), has_key: random.bool() }),
+            7 => works.push(Work::Post { batch: None, has_key: random.bool(), is_picky: false }),
+            _ => works.push(Work::Post {
+                batch: Some(random.usize(1..6)),
+                has_key: random.bool(),
+                is_picky: random.bool(),
+            }),
         }
-        let is_lone_body =
-            matches!(works[..], [Work::Export { .. } | Work::Events { resume: Resume::NoIds, .. }]);
+        let is_lone_body = matches!(works[..], [work] if work.is_refetched());
         let ends_in_listing = works.last().is_some_and(|work| work.is_listing());
         let records = random.u64(..[12, 6, 4][works.len() - 1]);
         let steps: Vec<_> = works.into_iter().map(|work| Step::draw(random, work)).collect();
@@ -152,6 +190,7 @@ impl Scenario {
                 Work::Post { .. } => pick(random, [None, None, Some(Fault::WireClosed)]),
                 _ => pick(random, [None, Some(Fault::BodyReset)]),
             },
+            is_torn: false,
             changes: is_lone_body && random.bool(),
             rest: Duration::from_millis(pick(random, [0, 0, 0, 7, 2500])),
             // A `send` is stopped more often, since it is then continued.
@@ -254,17 +293,30 @@ impl Work {
                 has_ranges: random.bool(),
                 is_gzip: one_in(random, 5),
             },
-            1 => {
-                let resume = pick(random, [Resume::After, Resume::At, Resume::Ignored, Resume::NoIds]);
-                let is_followed = matches!(resume, Resume::After | Resume::At) && random.bool();
-                Self::Events { resume, is_marked: is_followed || random.bool(), is_followed }
-            }
+            1 => Self::events(random),
             _ => Self::Pages {
                 style: pick(random, [Style::Link, Style::NextUrl, Style::Cursor, Style::Offset, Style::Page]),
                 most: pick(random, [PAGE - 1, PAGE]),
                 has_total: random.bool(),
             },
         }
+    }
+
+    fn events(random: &mut Rng) -> Self {
+        let resume =
+            pick(random, [Resume::After, Resume::At, Resume::Before, Resume::Ignored, Resume::NoIds]);
+        let is_followed = resume != Resume::NoIds && resume != Resume::Ignored && one_in(random, 3);
+        Self::Events {
+            resume,
+            is_sparse: random.bool(),
+            is_marked: is_followed || random.bool(),
+            is_followed,
+        }
+    }
+
+    /// Whether nothing but its bytes tells where a body goes on.
+    fn is_refetched(self) -> bool {
+        matches!(self, Self::Export { .. } | Self::Events { resume: Resume::NoIds, .. })
     }
 
     fn is_listing(self) -> bool {
@@ -298,7 +350,7 @@ impl Work {
                 format!("records = '$.data'\npaginate = {{ {paginate} }}\n{total}")
             }
             Self::Enrich => ENRICH.into(),
-            Self::Post { batch, has_key } => {
+            Self::Post { batch, has_key, .. } => {
                 let mode = match batch {
                     Some(size) => format!("mode = 'send'\nbatch = {{ size = {size}, wait = '50ms' }}"),
                     None => format!("{ENRICH}\njson = ['{{{{ row }}}}']"),

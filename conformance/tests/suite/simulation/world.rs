@@ -138,7 +138,9 @@ impl World {
     /// One of `kinds`, now and then, until the scenario's faults are used up.
     pub fn fault(&self, kinds: &[Fault]) -> Option<Fault> {
         let mut state = self.state();
-        if state.faults.len() >= self.scenario.faults as usize || state.random.bool() {
+        if state.faults.len() >= self.scenario.faults as usize
+            || !self.scenario.is_torn && state.random.bool()
+        {
             return None;
         }
         let fault = match self.scenario.favourite {
