@@ -57,6 +57,13 @@ impl Block {
         self.iter().next_back()
     }
 
+    /// Appends the rows to `out`, each with `terminator` in place of its newline.
+    #[inline]
+    pub fn write_terminated(&self, terminator: u8, out: &mut Vec<u8>) {
+        // This loop compiles to vector instructions.
+        out.extend(self.bytes.iter().map(|&byte| if byte == b'\n' { terminator } else { byte }));
+    }
+
     /// Removes and returns the first `rows` rows, or all of them if there are fewer.
     pub fn split_to(&mut self, rows: usize) -> Block {
         if rows >= self.rows {

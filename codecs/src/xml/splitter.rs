@@ -15,6 +15,32 @@ use crate::{BlockBuilder, Ending, Error, ErrorKind, Frame, Framer, Limits, Place
 /// About how many bytes of records go into one block.
 const BLOCK: usize = 256 << 10;
 
+/// The elements in which a page describes itself, also with `response` before their name.
+const ENVELOPE_NAMES: &[&str] = &[
+    "author",
+    "category",
+    "contributor",
+    "count",
+    "header",
+    "image",
+    "info",
+    "link",
+    "links",
+    "meta",
+    "metadata",
+    "owner",
+    "page",
+    "pageinfo",
+    "pagination",
+    "paging",
+    "request",
+    "requestid",
+    "status",
+    "title",
+    "total",
+    "totalcount",
+];
+
 /// Frames the nodes that a path selects: an element as a JSON string of its markup, any other node as its text.
 ///
 /// It holds the body, and yields the records at its end. The envelope is the whole XML, in UTF-8.
@@ -110,7 +136,8 @@ impl Framer for Splitter {
 /// Tells an empty list from a wrong path, since XML spells both as nothing.
 ///
 /// The list is empty if only the path's last step or a predicate finds nothing, and nothing there looks like what
-/// was meant: the same name in another case or with another prefix, a name near it, or a run of elements.
+/// was meant: the same name in another case or with another prefix, a name near it, a run of elements, or a lone
+/// record.
 fn check_absence(path: &XPath, start: Node) -> Result<(), Error> {
     let Some(location) = path.location() else { return Ok(()) };
     let reach = |len: usize| {
@@ -141,6 +168,7 @@ fn check_absence(path: &XPath, start: Node) -> Result<(), Error> {
             is_near(element, &name.local, is_anywhere)
                 || element.first_element_child().is_some() && !seen.insert(markup::written_name(element))
                 || starts_run(element)
+                || is_lone_record(element, is_anywhere)
         });
     if !is_misspelt && !is_container && !has_other_list {
         return Ok(());
@@ -163,12 +191,31 @@ fn check_absence(path: &XPath, start: Node) -> Result<(), Error> {
 /// would have searched.
 fn is_near(element: TreeNode, name: &str, is_anywhere: bool) -> bool {
     let (own, name) = (element.tag_name().name().to_lowercase(), name.to_lowercase());
-    let is_plural = ["s", "es"].iter().any(|ending| own.strip_suffix(ending) == Some(&name));
-    if is_plural || own.strip_suffix("ies").is_some_and(|stem| name.strip_suffix('y') == Some(stem)) {
+    if is_plural(&own, &name) {
         return !is_anywhere && element.first_element_child().is_some();
     }
     own.len().abs_diff(name.len()) <= name.len()
         && 4 * strsim::osa_distance(&own, &name) <= own.len().max(name.len())
+}
+
+fn is_plural(many: &str, one: &str) -> bool {
+    ["s", "es"].iter().any(|ending| many.strip_suffix(ending) == Some(one))
+        || many.strip_suffix("ies").is_some_and(|stem| one.strip_suffix('y') == Some(stem))
+}
+
+/// Whether `element` looks like the one record of a list, rather than a part of the page around an empty one.
+///
+/// With `//` every holder of the list is a candidate too, so only the name of its parent can tell.
+fn is_lone_record(element: TreeNode, is_anywhere: bool) -> bool {
+    let name = element.tag_name().name().to_lowercase();
+    let parent = element.parent_element().map(|parent| parent.tag_name().name().to_lowercase());
+    let is_alone = element.prev_sibling_element().or(element.next_sibling_element()).is_none();
+    let has_value = element.attributes().next().is_some()
+        || element.text().is_some_and(|text| !matches!(text.trim(), "" | "0"));
+    parent.is_some_and(|parent| is_plural(&parent, &name))
+        || !is_anywhere
+            && (element.first_element_child().is_some() || is_alone && has_value)
+            && !ENVELOPE_NAMES.iter().any(|part| name == *part || name.strip_prefix("response") == Some(part))
 }
 
 /// Whether the next element has the same name, and not one that a feed repeats in describing itself.

@@ -117,7 +117,11 @@ fn follow_renders_the_request_again_and_drops_what_an_inclusive_bookmark_repeats
     let served = all.clone();
     let server = Server::start(move |request| match request.number("since").unwrap() {
         0 => Reply::ndjson(&served[..3]),
-        5 => Reply::ndjson(served[1..4].iter().chain([&json!({"error": "busy"})])).chunked(),
+        5 => {
+            let records = served[1..4].iter().cloned().chain([json!({"error": "busy"})]);
+            let lines: Vec<_> = records.map(|record| format!("{record}\n")).collect();
+            Reply::stream("application/x-ndjson", lines).pause(Duration::from_millis(5))
+        }
         6 => Reply::ndjson(&served[3..]),
         _ => Reply::empty(400),
     });

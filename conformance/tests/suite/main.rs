@@ -10,6 +10,7 @@ mod event_stream;
 mod examples;
 mod feeds;
 mod formats;
+mod gaps;
 mod import;
 mod job_file;
 mod json_suite;

@@ -1,11 +1,10 @@
 //! Every way to page, and every way for a listing to seem complete when it is not.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use flumen_conformance::*;
 
-const BY_CURSOR: &str = "records = '$.data'\npaginate = { type = 'cursor', from = '$.next' }";
+pub const BY_CURSOR: &str = "records = '$.data'\npaginate = { type = 'cursor', from = '$.next' }";
 
 /// The records of a listing of `count`, from `start` on.
 fn window(count: usize, start: usize, size: usize) -> Vec<Value> {
@@ -411,41 +410,6 @@ fn a_rule_can_accept_the_error_that_ends_a_listing() {
     fetch(&server, step).assert_code(1).assert_says("Invalid page.");
     fetch(&server, &format!("{step}\non_error = 'skip'")).assert_code(1).assert_says("already left");
     fetch(&server, &format!("{step}\non = [{{ status = 404, action = 'accept' }}]")).assert_rows([1, 2]);
-}
-
-#[test]
-fn a_cursor_that_the_server_moves_is_never_retried_past_a_page() {
-    for lost in [None, Some(1), Some(2)] {
-        let served = AtomicUsize::new(0);
-        let server = Server::start(move |_| {
-            let page = served.fetch_add(1, Ordering::Relaxed);
-            let reply = Reply::json(json!({"data": [page], "next": (page < 4).then_some("scroll")}));
-            if Some(page) == lost { reply.cut_after(5) } else { reply }
-        });
-        let outcome = fetch(&server, BY_CURSOR);
-        match lost {
-            None => outcome.assert_rows(0..5),
-            Some(_) => outcome.assert_code(1),
-        };
-    }
-}
-
-#[test]
-fn elements_without_a_record_never_pass_for_the_end() {
-    let server = Server::start(|request| {
-        Reply::json(match request.number("page").or(request.number("offset")) {
-            Some(0 | 1) => json!({ "data": [{ "items": [1, 2] }, {}] }),
-            Some(2) => json!({ "data": [{ "items": [] }] }),
-            _ => json!({ "data": [] }),
-        })
-    });
-    for (kind, records) in [("page", "$.data[*].items[*]"), ("offset", "$.data[*].items")] {
-        for whole_body in ["", "fields = { n = '$', all = 'http.body.data' }"] {
-            let step = format!("records = '{records}'\npaginate.type = '{kind}'\n{whole_body}");
-            let job = format!("[[step]]\nurl = '{}'\n{step}", server.url("/"));
-            Sandbox::new().job(&job).run().assert_code(1).assert_says("paging would miss or repeat rows");
-        }
-    }
 }
 
 #[test]

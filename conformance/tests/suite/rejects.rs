@@ -227,3 +227,36 @@ fn the_printed_replay_adds_to_an_output_that_cannot_be_appended_to() {
         assert_eq!([rows("o.json"), rows("o-replay1.json")], [json!([{"id": 0}]), json!([{"id": 1}])]);
     }
 }
+
+#[test]
+fn a_replay_writes_beside_a_steps_output_that_cannot_be_appended_to() {
+    let (sandbox, (server, least)) = (with_input(0..2), refusing_odd());
+    let job = over_input(&server, &format!("{ENRICH}\non_error = 'reject'\noutput.path = 'own.json'"));
+    sandbox.job(&job).run().assert_success();
+    least.store(9, SeqCst);
+    let outcome = sandbox.job(&job).args(["--replay", REJECTS]).run();
+    let (_, path) = outcome.assert_success().stderr.split_once("replayed rows go to ").unwrap();
+    let rows = |name| serde_json::from_str::<Vec<serde_json::Value>>(&sandbox.read(name)).unwrap();
+    let written = ["own.json", path.lines().next().unwrap()].map(rows);
+    assert_eq!(written.map(|rows| rows.iter().map(crate::rows::id).collect::<Vec<_>>()), [[0], [1]]);
+}
+
+#[test]
+fn a_row_that_goes_on_holds_no_secret_of_its_error() {
+    let server = Server::start(|_| {
+        let reply = Reply::json(r#"{"got":"open-sesame","key":7}"#).status(400);
+        reply.header("x-echo", "é open-sesame").header("set-cookie", "id=from-server")
+    });
+    let line = Server::start(|_| Reply::new("application/x-ndjson", "oops\n"));
+    let fields = "fields = { body = 'http.body', headers = 'http.headers', error = 'http.error' }";
+    let run = |server: &Server| {
+        let step =
+            format!("url = '{}/{{{{ env.WORD }}}}'\non_error = 'continue'\n{fields}", server.url("/v1"));
+        let outcome = Sandbox::new().job(format!("[[step]]\n{step}")).env("WORD", "open-sesame").run();
+        let row = outcome.assert_success().values().remove(0);
+        assert!(!["sesame", "from-server"].iter().any(|secret| row.to_string().contains(secret)), "{row}");
+        row
+    };
+    assert_eq!(run(&server)["body"], json!({"got": "***", "key": 7}));
+    assert!(run(&line)["error"].as_str().unwrap().contains("/v1/***"));
+}

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::io::Read;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use flate2::read::GzDecoder;
 use flumen_conformance::{Peer, Reply, Request, Sandbox, Server, Value, json, tool};
@@ -278,4 +280,44 @@ fn a_continued_send_says_what_was_sent() {
     sandbox.job(&job).run().assert_code(1);
     sandbox.job(&job).run().assert_says("2 rows sent");
     sandbox.job(&job).args(["--limit", "1"]).run().assert_code(1).assert_says("this run has a limit of 1");
+}
+
+#[test]
+fn a_continued_run_sends_the_rest_of_a_split_batch_under_the_same_keys() {
+    let results = ", results = { each = '$[*]', status = '$' }";
+    for (results, rows) in
+        [("", lines(0..8)), (results, lines(0..8)), ("", lines(0..1) + "{}\n" + &lines(1..8))]
+    {
+        // A part that follows an accepted one fails two runs.
+        let refusals = AtomicUsize::new(0);
+        let server = Server::start(move |request| match &ids_in(request)[..] {
+            ids if ids.len() > 2 => Reply::empty(413),
+            [0, 1] => Reply::json("[200,429]"),
+            [1] | [2, 3] if refusals.fetch_add(1, Relaxed) < 2 => Reply::empty(400),
+            ids => Reply::json(json!(vec![200; ids.len()])),
+        });
+        let step = format!(
+            "{SEND}\njson.id = '{{{{ row.id }}}}'\nbatch = {{ size = 9{results} }}\nidempotency_key = true
+            on = [{{ error = 'template', action = 'skip' }}]"
+        );
+        let (sandbox, job) = (Sandbox::new(), over_input(&server, &step));
+        sandbox.write("in.ndjson", rows);
+        let outcome =
+            (0..5).map(|_| sandbox.job(&job).run()).find(|run| run.summary()["outcome"] == "complete");
+        assert_counts(&outcome.unwrap(), json!({"sent": 8, "resumed": true}));
+        let parts = BTreeSet::from_iter(batches(&server));
+        let sent = BTreeSet::from_iter(batches(&server).into_iter().zip(keys(&server)));
+        assert_eq!([sent.len(), BTreeSet::from_iter(keys(&server)).len()], [parts.len(); 2], "{sent:?}");
+        assert_eq!(parts.len(), 7 + usize::from(!results.is_empty()), "{parts:?}");
+    }
+}
+
+#[test]
+fn equal_parts_of_different_batches_get_different_keys() {
+    let server = Server::start(|request| Reply::empty(if ids_in(request).len() > 1 { 413 } else { 200 }));
+    let sandbox = Sandbox::new();
+    sandbox.write("in.ndjson", lines([1, 2, 1, 3]));
+    let step = format!("{SEND}\nbatch = {{ size = 2 }}\nidempotency_key = true");
+    sandbox.job(over_input(&server, &step)).run().assert_success();
+    assert_eq!(BTreeSet::from_iter(keys(&server)).len(), 6);
 }

@@ -140,7 +140,7 @@ impl<'a> Exchange<'a> {
             };
             let file = answer.as_mut().and_then(|answer| answer.file.take()).filter(|_| fault.is_none());
             let is_pending = answer.as_ref().is_some_and(|answer| self.is_pending(answer));
-            if is_pending && matches!(fault, Some(Fault::Content(..))) {
+            if is_pending && matches!(fault, Some(Fault::Content(..) | Fault::Blank)) {
                 fault = None;
             }
             let decision = self.judge(request, answer.as_ref(), fault.as_ref(), flow.as_deref());
@@ -148,7 +148,7 @@ impl<'a> Exchange<'a> {
                 Decision::Pass => {}
                 Decision::Act(Action::Accept) if answer.is_some() => {
                     if let (Some(answer), Some(fault), false) = (&mut answer, &fault, is_pending) {
-                        self.accept(answer, fault, flow.as_deref_mut())?;
+                        self.accept(request, answer, fault, flow.as_deref_mut())?;
                     }
                 }
                 Decision::RetryAt(at) => {
@@ -157,7 +157,7 @@ impl<'a> Exchange<'a> {
                     let at = flow
                         .as_deref_mut()
                         .zip(fault.as_ref())
-                        .map_or(at, |(flow, fault)| flow.retry_at(fault, at));
+                        .map_or(at, |(flow, fault)| flow.retry_at(fault, answer.as_ref(), at));
                     Box::pin(self.await_retry(at)).await?;
                     continue;
                 }

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use flumen_codecs::ErrorKind;
-use flumen_codecs::json::span;
+use flumen_codecs::{ErrorKind, Place};
 
 use super::answer::Answer;
 use super::plan::{Action, FaultKind, Policy, Rule, StatusPattern};
-use super::unit::Effect;
 use crate::expr::Scope;
 use crate::{client, expr, secret};
 
@@ -23,6 +21,8 @@ pub(super) enum Fault {
     Broken(String),
     /// The status is not one of success.
     Status,
+    /// The body is blank where a page is due.
+    Blank,
     /// The body or a record is not what it should be.
     Content(FaultKind, String),
 }
@@ -56,7 +56,9 @@ pub enum Severity {
 impl Fault {
     /// The fault of a framer or decoder. Only a body whose end is in doubt can be cut short.
     pub fn of_content(error: &flumen_codecs::Error, may_be_cut: bool) -> Self {
-        let mut message = error.to_string();
+        // A fault that is not at any one place has the first.
+        let mut message =
+            if error.place == Place::default() { error.message.clone() } else { error.to_string() };
         if !error.text.is_empty() {
             message = format!("{message}: {}", secret::excerpt(error.text.as_bytes(), EXCERPT));
         }
@@ -76,6 +78,7 @@ impl Fault {
         match self {
             Self::Unanswered(_) | Self::Broken(_) => Some(FaultKind::Transport),
             Self::Status => None,
+            Self::Blank => Some(FaultKind::NoMatch),
             Self::Content(kind, _) => Some(*kind),
         }
     }
@@ -134,23 +137,6 @@ impl Failure {
 
     pub(super) fn status(&self) -> Option<u16> {
         self.answer().map(|answer| answer.status.as_u16())
-    }
-}
-
-impl Effect {
-    /// Adds a line to the rejects. `is_record` marks a record of a response, which no step can run again.
-    pub fn reject(&mut self, step: &str, row: &[u8], error: &str, status: Option<u16>, is_record: bool) {
-        let line = self.rejects.builder().buffer();
-        line.extend_from_slice(br#"{"step":"#);
-        span::write_string(line, step);
-        line.extend_from_slice(br#","row":"#);
-        line.extend_from_slice(row);
-        line.extend_from_slice(br#","error":"#);
-        span::write_string(line, &secret::mask(error));
-        line.extend_from_slice(br#","status":"#);
-        line.extend_from_slice(status.map_or("null".into(), |status| status.to_string()).as_bytes());
-        line.extend_from_slice(if is_record { br#","record":true}"# } else { b"}" });
-        self.rejects.builder().end_row();
     }
 }
 

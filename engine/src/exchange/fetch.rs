@@ -1,6 +1,5 @@
 //! `fetch`: every record of a row's pages, or of its feed.
 
-use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,13 +16,14 @@ use super::attempt::Early;
 use super::call::{Exchange, Halt, later};
 use super::fault::{Failure, Severity};
 use super::flow::Flow;
+use super::listing::absent_total;
 use super::next_page::Previous;
 use super::plan::{Format, PagingKind, Policy};
 use super::seam::{Progress, Seam};
 use super::step::Step;
-use super::unit::Mark;
+use super::unit::Outbox;
 use crate::client::{Level, Request};
-use crate::expr::{self, Root};
+use crate::expr::Root;
 use crate::paging::{self, End, Pager, Style};
 
 /// How long a feed that had nothing new is left alone, unless its server says.
@@ -97,7 +97,7 @@ impl Exchange<'_> {
                     .noting("the step has already restarted once"),
                 Severity::Restart if self.emitted == 0 => {
                     self.step.tell(Level::Info, || format!("{}; starting over", failure.message()));
-                    self.forget_bookmarks();
+                    self.start_over();
                     may_restart = false;
                     continue;
                 }
@@ -244,7 +244,7 @@ impl Exchange<'_> {
         page.until =
             until.map_or(Ok(false), |until| until.test(&scope, "until")).map_err(|why| failed(&why))?;
         if !page.until {
-            step.check_listed(answer, page.records).map_err(|why| failed(&why))?;
+            self.check_listed(answer, page.records).map_err(|why| failed(&why))?;
             page.next = self.next_of(answer, &scope).map_err(|why| failed(&why))?;
         }
         if let Some(total) = step.plan.response.total.as_ref().filter(|_| self.pages == 0) {
@@ -265,18 +265,13 @@ impl Exchange<'_> {
                 answer.url
             )
         });
-        let is_blank =
-            answer.is_empty && answer.status == StatusCode::OK && answer.format == Some(Format::Json);
-        if is_blank && self.pages > 0 {
-            step.tell(Level::Warning, || {
-                format!("{} has no body, which counts as an empty page", answer.url)
-            });
-        }
         flow.pager.check(&page).map_err(|error| failed(&error))?;
         let records = page.records;
         let end = flow.pager.advance(page);
-        if let (Ok(Some(End::NoNext | End::EmptyPage)), 0) = (&end, self.pages) {
-            step.inspect_only_page(answer, records).map_err(|why| failed(&why))?;
+        if let Ok(Some(End::NoNext | End::EmptyPage)) = end {
+            if self.pages == 0 {
+                step.inspect_only_page(answer, records).map_err(|why| failed(&why))?;
+            }
             self.check_for_next_page(answer, &scope).map_err(|why| failed(&why))?;
         }
         let has_lost_answer = std::mem::take(&mut flow.has_lost_answer);
@@ -333,16 +328,7 @@ impl Exchange<'_> {
 
     /// A feed's request, rendered with its bookmarks moved past the rows that have left.
     pub(super) fn renew(&mut self, flow: &mut Flow) -> Result<Arc<Request>, Failure> {
-        let plans = &self.step.plan.response.bookmarks;
-        for Mark { bookmark, value, .. } in flow.marks.drain(..) {
-            if let (Some(plan), Some(value), Some(seen)) = (plans.get(bookmark), value, &mut self.bookmarks) {
-                let falls =
-                    |old: &bytes::Bytes| plan.is_max && expr::compare(&value, old) != Some(Ordering::Greater);
-                if !seen.get(&plan.name).is_some_and(falls) {
-                    seen.insert(plan.name.clone(), value);
-                }
-            }
-        }
+        self.move_bookmarks(flow.marks.drain(..));
         self.render_target(flow)
     }
 
@@ -351,55 +337,16 @@ impl Exchange<'_> {
         Ok(flow.request.insert(Arc::new(request)).clone())
     }
 
-    /// Adds `news` to `marks`, of which only the one that counts is kept for each bookmark.
-    pub(super) fn fold_marks(&self, marks: &mut Vec<Mark>, news: &[Mark]) {
-        for new in news {
-            let is_max = self.step.plan.response.bookmarks.get(new.bookmark).is_some_and(|plan| plan.is_max);
-            match marks.iter_mut().find(|old| old.bookmark == new.bookmark) {
-                Some(Mark { value: Some(old), .. })
-                    if is_max
-                        && new
-                            .value
-                            .as_ref()
-                            .is_some_and(|new| expr::compare(new, old) != Some(Ordering::Greater)) => {}
-                Some(old) => *old = new.clone(),
-                None => marks.push(new.clone()),
-            }
-        }
-    }
-
-    fn forget_bookmarks(&mut self) {
-        let plans = &self.step.plan.response.bookmarks;
-        let marks = (0..plans.len()).map(|bookmark| self.mark(bookmark, None)).collect();
-        let position = Some(Box::new(Position {
-            pager: self.flow_from(None).pager.position().clone(),
-            ..Position::default()
-        }));
-        self.unit.hand_over(super::Outbox { marks, position, ..Default::default() });
-        let Some(seen) = &mut self.bookmarks else { return };
-        for plan in plans {
-            seen.insert(plan.name.clone(), plan.start.clone().unwrap_or_else(|| "null".into()));
-        }
+    /// Tells the run that the unit is back at its start, with no bookmarks.
+    fn start_over(&mut self) {
+        let pager = self.flow_from(None).pager.position().clone();
+        let position = Some(Box::new(Position { pager, ..Position::default() }));
+        let marks = self.forget_bookmarks();
+        self.unit.hand_over(Outbox { marks, position, ..Outbox::default() });
     }
 }
 
 impl Step {
-    /// Fails if paging that counts would be misled, because `records` found fewer than the server listed.
-    fn check_listed(&self, answer: &Answer, records: u64) -> Result<(), String> {
-        let Some(PagingKind::Counted { unit, .. }) = self.paging().map(|paging| &paging.kind) else {
-            return Ok(());
-        };
-        match answer.listed {
-            Some(listed) if records < listed && (records == 0 || *unit == paging::Unit::Records) => {
-                Err(format!(
-                    "the page lists {listed} elements, and `records` finds {records} in them, so paging would miss or \
-                 repeat rows; let `records` name the list itself, and reach into its elements with `fields`"
-                ))
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// Whether an empty body gives one null record, for `fields` to be read from the response's head.
     pub(super) fn gives_null_record(&self, answer: &Answer) -> bool {
         let response = &self.plan.response;
@@ -410,14 +357,5 @@ impl Step {
         };
         // An export with no lines has no rows, unless the row would tell something.
         !answer.is_lines() || fields.references().any(|reference| reference.root() == Root::Http)
-    }
-}
-
-fn absent_total(total: &expr::Reference, answer: &Answer) -> String {
-    let keys = total.path().and_then(|path| path.keys());
-    match keys.zip(answer.document.as_deref()).filter(|(keys, document)| span::get(document, keys).is_none())
-    {
-        Some((keys, document)) => format!("cannot read `total`: {}", span::describe_missing(document, keys)),
-        None => format!("`total` is `{total}`, which is not a count of records in this response"),
     }
 }

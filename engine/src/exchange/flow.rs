@@ -20,7 +20,7 @@ use super::fetch::Position;
 use super::format::Start;
 use super::judge::severity_of;
 use super::next_page::Previous;
-use super::plan::{Action, Format, Policy, Rule};
+use super::plan::{Action, FaultKind, Format, Policy, Rule};
 use super::reading::Reading;
 use super::seam::{self, Changed, Seam, Traits};
 use super::shape::{record_scope, text_record};
@@ -51,6 +51,8 @@ pub(super) struct Flow {
     pub is_unproven: bool,
     /// Whether a response has been an event stream.
     pub has_events: bool,
+    /// Whether a response has been in a format of lines, whose empty page is an empty body.
+    pub has_lines: bool,
     /// Whether the server may have sent the page at hand to a request whose answer was lost.
     pub has_lost_answer: bool,
     /// The rows of the batch that are asked for now, once the server has refused it whole.
@@ -73,6 +75,7 @@ impl Flow {
             reconnect_after: None,
             is_unproven,
             has_events: false,
+            has_lines: false,
             has_lost_answer: false,
             part: None,
             page: paging::Page::default(),
@@ -85,12 +88,17 @@ impl Flow {
     }
 
     /// Notes that the page is asked for again after `fault`, and says when: `at`, or as late as its feed asks.
-    pub fn retry_at(&mut self, fault: &Fault, at: Instant) -> Instant {
+    pub fn retry_at(&mut self, fault: &Fault, answer: Option<&Answer>, at: Instant) -> Instant {
         let is_lost = match fault {
             Fault::Unanswered(error) => error.delivery() != Delivery::Unsent,
             fault => matches!(fault, Fault::Broken(_)),
         };
-        self.has_lost_answer |= is_lost;
+        self.has_lost_answer |= match fault {
+            // A gateway may fail after the server behind it has answered.
+            Fault::Status => answer.is_some_and(|answer| answer.status.is_server_error()),
+            Fault::Blank | Fault::Content(..) => true,
+            Fault::Unanswered(_) | Fault::Broken(_) => is_lost,
+        };
         self.reconnect_after.filter(|_| is_lost).map_or(at, |wait| at.max(later(Instant::now(), wait)))
     }
 
@@ -107,14 +115,16 @@ impl Flow {
         let is_stored = || seam::validator(&answer.headers).is_some();
         let is_feed = is_followed || answer.format == Some(Format::Sse) && !is_stored();
         self.has_events |= answer.format == Some(Format::Sse);
+        self.has_lines |= answer.is_lines();
         if place.is_some() {
             self.seam.begin_range();
             self.page = paging::Page { records: self.seam.records(), ..paging::Page::default() };
         } else {
             let is_whole = step.paging().is_none() && answer.status == http::StatusCode::OK;
-            let traits =
-                Traits { is_feed, can_range: is_plain && is_whole && answer.format == Some(Format::Ndjson) };
-            let starts_over = self.seam.begin(&answer.headers, traits, is_followed);
+            let can_range = is_plain && is_whole && answer.format == Some(Format::Ndjson);
+            let is_stamped = step.plan.response.bookmarks.iter().any(|bookmark| bookmark.is_max);
+            let traits = Traits { is_feed, is_followed, is_stamped, can_range };
+            let starts_over = self.seam.begin(&answer.headers, traits);
             let records =
                 if starts_over.map_err(|Changed| self.changed(answer))? { 0 } else { self.seam.records() };
             self.page = paging::Page { records, ..paging::Page::default() };
@@ -350,6 +360,12 @@ impl Flow {
             .map_err(|error| exchange.refuse(error.into()))?;
         let Some(request) = self.request.clone() else { return Ok(()) };
         let policy = match exchange.decide(rule, fault.is_some(), None, &request, Some(answer)) {
+            Decision::Act(Action::Accept)
+                if fault.as_ref().and_then(Fault::kind) == Some(FaultKind::NoMatch) =>
+            {
+                self.advance(exchange, &record, None);
+                return Ok(());
+            }
             Decision::Pass | Decision::Act(Action::Accept) => {
                 return Ok(self.emit(exchange, answer, &record, None)?);
             }
@@ -372,7 +388,8 @@ impl Flow {
     }
 }
 
-fn blocks(frames: &[Frame]) -> impl Iterator<Item = &Block> {
+/// The good records among `frames`.
+pub(super) fn blocks(frames: &[Frame]) -> impl Iterator<Item = &Block> {
     frames.iter().filter_map(|frame| match frame {
         Frame::Records(records) => Some(&records.block),
         _ => None,

@@ -5,10 +5,10 @@ use twox_hash::XxHash3_128;
 
 use super::call::Exchange;
 use super::fault::Fault;
+use super::pile::Pile;
 use super::plan::{FaultKind, IdempotencyKey};
 use super::send::render_batch;
 use super::step::Step;
-use super::unit::Pile;
 use crate::client::Request;
 use crate::expr::Scope;
 

@@ -1,5 +1,10 @@
 //! What becomes of a response: the job's rules, the retry policy and `on_error`, and the words for a failure.
 
+use std::time::SystemTime;
+
+use http::HeaderMap;
+use tokio::time::Instant;
+
 use super::answer::Answer;
 use super::call::{Decision, Exchange, later};
 use super::fault::{EXCERPT, Failure, Fault, Severity};
@@ -11,9 +16,6 @@ use crate::client::retry::{Cause, Verdict};
 use crate::expr::{self, Http, Scope};
 use crate::net::Delivery;
 use crate::secret;
-use http::HeaderMap;
-use std::time::SystemTime;
-use tokio::time::Instant;
 
 impl<'a> Exchange<'a> {
     pub(super) fn judge(
@@ -32,7 +34,7 @@ impl<'a> Exchange<'a> {
         let cause = match (fault, answer) {
             (Some(Fault::Status), Some(answer)) => Some(answer.cause(answer.status)),
             (Some(Fault::Unanswered(error)), _) => Some(Cause::Transport(error)),
-            (Some(Fault::Broken(_)), _) => Some(Cause::BrokenBody),
+            (Some(Fault::Broken(_) | Fault::Blank), _) => Some(Cause::BrokenBody),
             _ => None,
         };
         // A cursor that the server moves has moved past a page that was sent but not received.
@@ -176,6 +178,11 @@ impl<'a> Exchange<'a> {
         match (fault, answer) {
             (Fault::Unanswered(error), _) => error.to_string(),
             (Fault::Broken(why), _) => format!("the body is incomplete: {why}"),
+            (Fault::Blank, _) => {
+                "the body is empty where a page is due; if the server ends a listing that way, give \
+                 the step `on = [{ error = \"no_match\", action = \"accept\" }]`"
+                    .into()
+            }
             (Fault::Content(_, why), _) => why.clone(),
             (Fault::Status, None) => "the server refused".into(),
             (Fault::Status, Some(answer)) => {

@@ -3,7 +3,9 @@
 //! [`run`] takes a [`Unit`], which is one row or one batch, through a [`Step`]. Every mode sends through
 //! `Exchange::call`; the modes differ only in how rows become requests and answers become rows.
 
+mod absence;
 mod answer;
+mod aside;
 mod attempt;
 mod body;
 mod call;
@@ -12,17 +14,25 @@ mod fetch;
 mod flow;
 mod format;
 mod gate;
+mod gathered;
 mod idempotency;
 mod inspect;
 mod judge;
+mod listing;
+mod marks;
+mod mask;
+mod needs;
 mod next_page;
+mod pile;
 pub mod plan;
 mod reading;
 mod receive;
+mod refine;
 mod reply;
 pub mod request;
 mod save;
 mod seam;
+mod select;
 mod send;
 mod shape;
 mod step;
@@ -31,14 +41,17 @@ mod unit;
 use std::sync::Arc;
 
 pub use self::answer::Answer;
+pub use self::aside::write_with_error;
 pub use self::fault::{Failure, Severity};
 pub use self::fetch::{Position, Stop};
 pub use self::gate::Permit;
 pub use self::inspect::{Held, Inspector, Sample, Verdict};
-pub use self::send::{Ack, Part};
-pub use self::shape::{text_record, write_with_error};
+pub use self::mask::masked;
+pub use self::pile::Pile;
+pub use self::send::{Ack, Cut, Part};
+pub use self::shape::text_record;
 pub use self::step::{Bookmarks, Context, Stats, Step};
-pub use self::unit::{Effect, Mark, Outbox, Pile, Unit, Work};
+pub use self::unit::{Effect, Mark, Unit, Work};
 
 use self::call::Exchange;
 use self::plan::Mode;

@@ -1,23 +1,22 @@
 //! The request for a page: finding the next, rendering it, and sending it ahead of its turn.
 
-use std::sync::atomic::Ordering::Relaxed;
+use flumen_codecs::json::span;
+use flumen_codecs::link;
+use http::header::{LINK, SET_COOKIE};
+use http::{HeaderMap, HeaderName};
+use serde::{Deserialize, Serialize};
 
 use super::answer::Answer;
 use super::attempt::Early;
 use super::call::Exchange;
 use super::fault::Fault;
 use super::flow::Flow;
-use super::plan::{FaultKind, Format, Paging, PagingKind};
+use super::plan::{FaultKind, PagingKind};
 use super::request::with_parameters;
-use crate::client::{Level, Request};
-use crate::expr::{self, Http, Page, Root, Scope, Subject};
+use crate::client::Request;
+use crate::expr::{self, Http, Page, Scope, Subject};
 use crate::net::Url;
-use crate::paging::{self, Hint, Target, Unit};
-use flumen_codecs::json::span;
-use flumen_codecs::link;
-use http::header::{LINK, SET_COOKIE};
-use http::{HeaderMap, HeaderName};
-use serde::{Deserialize, Serialize};
+use crate::paging::{self, Target};
 
 /// What the request for a page may read of the page before.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -71,63 +70,6 @@ impl Exchange<'_> {
             ));
         }
         Ok(Some(Target::Url(next.expose())))
-    }
-
-    /// Fails if the only page that was read plainly has a next one.
-    pub(super) fn check_for_next_page(&self, answer: &Answer, scope: &Scope<'_>) -> Result<(), String> {
-        let step = self.step;
-        if matches!(step.plan.paging, Paging::Off) || step.plan.limit.is_some() {
-            return Ok(());
-        }
-        let body = answer.document.as_deref().filter(|_| answer.format == Some(Format::Json));
-        if let Some(hint) = Hint::find(&answer.headers, body) {
-            return Err(format!(
-                "the response shows a next page, which this step would miss; to read all pages, give the step \
-                 `paginate = {hint}`, or to read only the first, `paginate = false`"
-            ));
-        }
-        let keys = step.json_records().map_or(&[][..], |path| path.leading_keys());
-        let promise = body.and_then(|body| paging::promise_of_more(body, keys));
-        match (step.paging().map(|paging| &paging.kind), promise) {
-            (Some(PagingKind::Cursor { from, .. }), _)
-                if from.root() == Root::Page && answer.last.is_some() && from.value(scope).is_none() =>
-            {
-                Err(format!(
-                    "the page's last record has no `{from}`, so there is no next page; check `paginate.from`"
-                ))
-            }
-            (Some(_), Some(name)) => Err(format!(
-                "`{name}` is true, but `paginate` finds no next page; check its `type` and `from` against the response"
-            )),
-            (None, Some(name)) if !step.has_told_of_more.swap(true, Relaxed) => {
-                step.tell(Level::Warning, || {
-                    format!(
-                        "`{name}` is true, but only one page is read; set `paginate`, or `paginate = false`"
-                    )
-                });
-                Ok(())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Fails if paging counts records, and the envelope of the first page was taken for its one record.
-    pub(super) fn check_count(&self, answer: &Answer) -> Result<(), String> {
-        let plan = &self.step.plan;
-        let counts = self.step.paging().is_some_and(|paging| match paging.kind {
-            PagingKind::Counted { unit: Unit::Records, .. } => true,
-            PagingKind::Counted { .. } => paging.until.is_none() && plan.rules.is_empty(),
-            _ => false,
-        });
-        let is_json = answer.format == Some(Format::Json) && plan.response.records.is_none();
-        match answer.document.as_deref().filter(|body| counts && is_json && paging::holds_list(body)) {
-            Some(body) => Err(format!(
-                "paging counts records, but the response is one object; set `records` to its list (the keys at \
-                 `$` are: {})",
-                span::list_keys(body)
-            )),
-            None => Ok(()),
-        }
     }
 
     /// What the next request may read of `answer`.

@@ -10,7 +10,8 @@ use super::answer::Answer;
 use super::attempt::Arrival;
 use super::body::{Body, Wire};
 use super::fault::{EXCERPT, Failure, Fault};
-use super::format::{Gathered, Label, Start, too_large};
+use super::format::{Label, Start};
+use super::gathered::{Gathered, too_large};
 use super::plan::Format;
 use super::save::Saver;
 use super::seam;
@@ -177,6 +178,11 @@ impl Reading {
         matches!(self.target, Target::File(_))
     }
 
+    /// Counts the frames from `start` on towards its [`weight`](Self::weight).
+    pub fn weigh_frames(&mut self, start: usize) {
+        self.framed += self.answer.frames.iter().skip(start).map(footprint).sum::<usize>();
+    }
+
     /// How many bytes it takes to hold all that has been read.
     pub fn weight(&self) -> usize {
         self.size.max(self.framed)
@@ -214,9 +220,7 @@ impl Reading {
                     self.spoil(Fault::of_content(&error, false));
                 }
                 self.doubts_events &= self.answer.frames.is_empty();
-                let new = &self.answer.frames[known..];
-                self.framed += new.iter().map(footprint).sum::<usize>();
-                self.barren = if new.is_empty() { self.barren + length } else { 0 };
+                self.barren = if self.answer.frames.len() == known { self.barren + length } else { 0 };
                 let most = limits.body.max(limits.record);
                 if self.barren > most {
                     self.spoil(Fault::parse(format!(

@@ -8,15 +8,16 @@ use super::answer::Answer;
 use super::attempt::{Arrival, Early, InFlight};
 use super::call::{Exchange, Halt};
 use super::fault::{Failure, Fault};
-use super::flow::Flow;
-use super::format::{Label, Start, too_large};
-use super::idempotency::hash_of;
-use super::plan::Mode;
+use super::flow::{Flow, blocks};
+use super::format::{Label, Start};
+use super::gathered::too_large;
+use super::needs::reads_content;
+use super::plan::{Action, FaultKind, Format, Mode};
 use super::reading::Reading;
 use super::reply::first_invalid;
 use super::save::Saver;
 use super::seam;
-use super::step::{Step, reads_content};
+use super::step::Step;
 use crate::client::{Level, Request};
 use crate::expr::Escape;
 
@@ -84,8 +85,7 @@ impl Exchange<'_> {
         };
         let received = reading.body.received();
         let is_success = reading.answer.status.is_success();
-        let is_reply = flow.is_none();
-        match self.read(&mut reading, flow).await? {
+        match self.read(&mut reading, flow.as_deref_mut()).await? {
             Some(Fault::Broken(why)) if is_success && step.plan.response.stream.follow => {
                 step.tell(Level::Verbose, || format!("the feed broke off: {why}"));
                 reading.answer.broke_off = true;
@@ -102,16 +102,24 @@ impl Exchange<'_> {
                 return Ok((None, Some(fault)));
             }
             Some(fault) => reading.spoil(fault),
-            None if is_reply => {
-                first_invalid(&reading.answer.frames).into_iter().for_each(|bad| reading.spoil(bad))
-            }
-            None => {}
+            None => match flow {
+                Some(flow) if self.lacks_page(&reading, flow) => reading.spoil(Fault::Blank),
+                Some(_) => {}
+                None => first_invalid(&reading.answer.frames).into_iter().for_each(|bad| reading.spoil(bad)),
+            },
         }
         Ok(match reading.conclude(step) {
+            (answer, Some(fault @ Fault::Broken(_))) if is_success || self.would_read(&answer) => {
+                (None, Some(fault))
+            }
             (answer, _) if !is_success => (Some(answer), Some(Fault::Status)),
-            (_, Some(fault @ Fault::Broken(_))) => (None, Some(fault)),
             (answer, fault) => (Some(answer), fault),
         })
+    }
+
+    /// Whether a rule accepts the error `answer`, and the step then reads its body.
+    fn would_read(&self, answer: &Answer) -> bool {
+        self.step.reads_reply() && self.action_for(Some(answer), &Fault::Status) == Action::Accept
     }
 
     /// Decides where a body's bytes go. With a `place`, the response is the range that starts there.
@@ -136,13 +144,14 @@ impl Exchange<'_> {
             let http = reading.answer.http();
             let name = save.path.string(&self.scope_of(&reading.answer, &http), Escape::FileName);
             let name = name.map_err(|error| self.refuse(error.into()))?;
-            step.saved_names
-                .lock()
-                .claim(&name, hash_of(request) as u64 ^ self.pages)
-                .map_err(Failure::fatal)?;
+            step.saved_names.lock().claim(&name, request, self.pages).map_err(Failure::fatal)?;
             reading.save(step, Saver::create(&save.base, name, self.unit.number).map_err(Failure::fatal)?);
         } else {
             reading.choose_format(step, true);
+            // A range need not repeat the Content-Type.
+            if place.is_some() {
+                reading.answer.format = Some(Format::Ndjson);
+            }
         }
         let start = match flow {
             Some(flow) => flow.begin(self, &reading.answer, reading.body.is_plain(), place)?,
@@ -195,6 +204,7 @@ impl Exchange<'_> {
                 let stream = "the stream ended before a record for which `stream.until` holds";
                 return Ok((is_unmarked && reading.fault.is_none()).then(|| Fault::Broken(stream.into())));
             }
+            reading.weigh_frames(framed);
             match &mut flow {
                 _ if !reading.has_records() => {}
                 Some(flow) if reading.weight() > holds => {
@@ -214,11 +224,22 @@ impl Exchange<'_> {
     /// Turns a response that a rule accepts, for all its `fault`, into one with whatever records it has.
     pub(super) fn accept(
         &mut self,
+        request: &Request,
         answer: &mut Answer,
         fault: &Fault,
         flow: Option<&mut Flow>,
     ) -> Result<(), Failure> {
         let step = self.step;
+        let is_partial =
+            |flow: &Flow| flow.seam.records() > 0 || answer.is_lines() && blocks(&answer.frames).count() > 0;
+        // A feed goes on with its next request.
+        if !step.plan.response.stream.follow
+            && matches!(fault, Fault::Content(kind, _) if *kind != FaultKind::NoMatch)
+            && flow.as_deref().is_some_and(is_partial)
+        {
+            let failure = Failure::fatal(self.describe(request, Some(answer), Some(fault)));
+            return Err(failure.noting("the records after this cannot be read, so no rule can accept it"));
+        }
         answer.frames.clear();
         if let (Fault::Status, Some(flow)) = (fault, flow) {
             flow.begin(self, answer, false, None)?;

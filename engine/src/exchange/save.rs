@@ -2,12 +2,16 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::hash::{Hash, Hasher};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use flumen_codecs::json::span;
 use flumen_codecs::{Block, BlockBuilder};
 use twox_hash::XxHash3_64;
+
+use super::idempotency::hash_of;
+use crate::client::Request;
 
 /// How many names of one step are remembered.
 const MOST_NAMES: usize = 1 << 18;
@@ -31,9 +35,12 @@ pub(super) struct Saver {
 struct Partial(PathBuf);
 
 impl Names {
-    /// Fails if the response to another `request` has that name.
-    pub fn claim(&mut self, name: &str, request: u64) -> Result<(), String> {
-        let key = XxHash3_64::oneshot(name.as_bytes());
+    /// Fails if the response to another `request`, or another `page`, has that name.
+    pub fn claim(&mut self, name: &str, request: &Request, page: u64) -> Result<(), String> {
+        let mut hasher = XxHash3_64::new();
+        (hash_of(request), &request.private_query, page).hash(&mut hasher);
+        request.headers.iter().chain(&request.private_headers).for_each(|header| header.hash(&mut hasher));
+        let (key, request) = (XxHash3_64::oneshot(name.as_bytes()), hasher.finish());
         if self.0.get(&key).is_some_and(|&owner| owner != request) {
             return Err(format!(
                 "two different responses would be saved as {name}; make `save` differ, as with `{{{{ row.id }}}}` \

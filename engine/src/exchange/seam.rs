@@ -61,6 +61,7 @@ pub(super) struct Seam {
     catching_up: CatchUp,
     can_range: bool,
     is_followed: bool,
+    is_stamped: bool,
     /// The hashes of a feed's latest records.
     recent: VecDeque<u64>,
 }
@@ -89,6 +90,10 @@ pub(super) struct Changed;
 pub(super) struct Traits {
     /// It is followed, or is an event stream that cannot be had by range.
     pub is_feed: bool,
+    /// It is asked for again whenever it ends.
+    pub is_followed: bool,
+    /// Each record holds its own place in the feed, which a bookmark keeps.
+    pub is_stamped: bool,
     /// A framer can start in the middle of it.
     pub can_range: bool,
 }
@@ -146,10 +151,11 @@ impl Seam {
     }
 
     /// Takes a response that is no range. Says whether it starts over, rather than goes on.
-    pub fn begin(&mut self, headers: &HeaderMap, traits: Traits, is_followed: bool) -> Result<bool, Changed> {
-        (self.progress, self.is_followed) = (self.progress(), is_followed);
+    pub fn begin(&mut self, headers: &HeaderMap, traits: Traits) -> Result<bool, Changed> {
+        (self.progress, self.is_followed, self.is_stamped) =
+            (self.progress(), traits.is_followed, traits.is_stamped);
         let validator = validator(headers).filter(|_| !traits.is_feed);
-        let goes_on = is_followed || self.event_id().is_some();
+        let goes_on = traits.is_followed || self.event_id().is_some();
         let progress = &mut self.progress;
         if progress.records == 0 {
             let feed = traits.is_feed.then(|| progress.feed.take().unwrap_or_default());
@@ -207,11 +213,11 @@ impl Seam {
         Ok(())
     }
 
-    /// Notes that `records` have left. `end` is the place after them, if it is known.
+    /// Notes that `records` have left. `end` is the place after them, unless it is absent or the start.
     pub fn passed(&mut self, records: &Records, end: Option<Place>) {
         let progress = &mut self.progress;
         progress.records += records.block.rows() as u64;
-        progress.place = end.filter(|_| self.can_range).map(|end| (end.byte, end.line));
+        progress.place = end.filter(|end| self.can_range && end.byte > 0).map(|end| (end.byte, end.line));
         if let Some(hasher) = &mut self.hasher {
             hasher.write(records.block.bytes());
         }
@@ -251,11 +257,11 @@ impl Seam {
             return None;
         }
         let at = self.recent.iter().rposition(|&known| known == first)?;
-        // With no ID of its own a record may be new and look the same, so all that followed it must follow again.
+        // With no ID or stamp a record may be new and look the same, so all that followed it must follow again.
         let id = id_of(records, 0);
         let has_own_id = !id.is_empty() && self.event_id().is_some_and(|last| last.as_bytes() != id);
         let followers = self.recent.range(at..).copied();
-        (has_own_id || hashes(records).take(followers.len()).eq(followers)).then_some(at)
+        (has_own_id || self.is_stamped || hashes(records).take(followers.len()).eq(followers)).then_some(at)
     }
 
     /// Whether a feed's next record has the `id` that the record in its place had in the first response.

@@ -12,12 +12,16 @@ use super::call::{Decision, Exchange};
 use super::fault::{EXCERPT, Failure, Fault, Severity};
 use super::fetch::Stop;
 use super::judge::severity_of;
+use super::pile::Pile;
 use super::plan::{Action, Results, Rule};
 use super::request::RequestPlan;
-use super::unit::{Effect, Outbox, Pile};
+use super::unit::{Effect, Outbox};
 use crate::client::{Level, Request};
 use crate::expr::{self, Http, Scope};
 use crate::secret;
+
+/// Ends the label of the rows that are sent again for their items' statuses.
+const AGAIN: &str = "r";
 
 /// Rows that go in one request.
 #[derive(Clone, Debug, Default)]
@@ -37,33 +41,42 @@ pub struct Ack {
     pub ids: Vec<Range<u64>>,
     /// Their receipts, rejects and counts.
     pub effect: Effect,
+    /// The parts that the rest of their batch goes in, in order. A run that continues sends the same, under the same
+    /// idempotency keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rest: Vec<Cut>,
 }
 
+/// A [`Part`]'s label, and how many rows it has.
+pub type Cut = (String, usize);
+
 impl Exchange<'_> {
-    /// Delivers `unsent`. Each outcome is acknowledged to the step as soon as it is known.
-    pub(super) async fn send(&mut self, unsent: Part) -> Result<Stop, Failure> {
+    /// Delivers `parts`, the last first. Each outcome is acknowledged to the step as soon as it is known.
+    pub(super) async fn send(&mut self, mut parts: Vec<Part>) -> Result<Stop, Failure> {
         if let Err(failure) = self.prepare().await {
-            return self.fail_part(failure, &unsent).map(|()| Stop::Answered);
-        }
-        let mut parts = vec![unsent];
-        while let Some(part) = parts.pop() {
-            if part.ids.is_empty() {
-                continue;
+            while let Some(part) = parts.pop() {
+                self.fail_part(failure.clone(), &part, cuts(None, &parts))?;
             }
+        }
+        while let Some(part) = parts.pop() {
             let request = match self.render_part(&part).await {
                 Ok(request) => request,
                 Err((None, fault)) => {
-                    self.fail_part(self.refuse(fault), &part)?;
+                    self.fail_part(self.refuse(fault), &part, cuts(None, &parts))?;
                     continue;
                 }
                 Err((Some(at), fault)) => {
-                    parts.push(self.sift(&part, at, fault)?);
+                    let sound = self.sift(&part, at, fault, &parts)?;
+                    parts.extend(Some(sound).filter(|part| !part.ids.is_empty()));
                     continue;
                 }
             };
             self.may_halve = part.ids.len() > 1;
             match self.call(&request, None, None).await {
-                Ok(answer) => parts.extend(self.settle(&request, answer, &part).await?),
+                Ok(answer) => {
+                    let again = self.settle(&request, answer, &part, &parts).await?;
+                    parts.extend(again);
+                }
                 Err(failure) if self.may_halve && failure.status() == Some(413) => {
                     let half = part.ids.len().div_ceil(2);
                     self.step
@@ -75,7 +88,7 @@ impl Exchange<'_> {
                     self.budget.reset();
                 }
                 Err(failure) => {
-                    self.fail_part(failure, &part)?;
+                    self.fail_part(failure, &part, cuts(None, &parts))?;
                     self.budget.reset();
                 }
             }
@@ -84,16 +97,17 @@ impl Exchange<'_> {
     }
 
     /// Fails the row of `part` at `at` for its `fault`, and each later one that gives no message. Returns the others.
-    fn sift(&self, part: &Part, at: usize, fault: Fault) -> Result<Part, Failure> {
+    fn sift(&self, part: &Part, at: usize, fault: Fault, later: &[Part]) -> Result<Part, Failure> {
+        let mut left = part.ids.len();
         let (mut known, mut message, mut is_sound) = (Some(fault), Vec::new(), vec![true; part.ids.len()]);
         for (index, (row, &id)) in part.rows.iter().zip(&part.ids).enumerate().skip(at) {
             message.clear();
             let (plan, scope) = (&self.step.plan.request, self.scope().with_row(row));
             let rendered = plan.head(&scope).and_then(|_| plan.message(&scope, &mut message));
             if let Some(fault) = known.take().or(rendered.err().map(Fault::from)) {
-                is_sound[index] = false;
+                (is_sound[index], left) = (false, left - 1);
                 let alone = Part { rows: Block::of(row).into(), ids: vec![id], label: String::new() };
-                self.fail_part(self.refuse(fault), &alone)?;
+                self.fail_part(self.refuse(fault), &alone, cuts(Some((part.label.clone(), left)), later))?;
             }
         }
         Ok(part.select("", |index| is_sound[index]))
@@ -110,9 +124,12 @@ impl Exchange<'_> {
             None => render_batch(&self.step.plan.request, &part.rows, &scope),
         };
         let mut request = rendered.map_err(|(at, error)| (at, error.into()))?;
-        let label = if part.label.is_empty() { String::new() } else { format!("-{}", part.label) };
-        let first = part.rows.iter().next().map_or(scope, |row| scope.with_row(row));
-        self.add_key(&mut request, &first, &label).map_err(|fault| (Some(0), fault))?;
+        let mut label = if part.label.is_empty() { String::new() } else { format!("-{}", part.label) };
+        // Parts of different batches may hold equal rows.
+        if self.step.plan.idempotency_key.is_some() && part.ids.len() < self.unit.rows.rows() {
+            label += &format!("/{}", self.step.request_hash(&self.unit.rows));
+        }
+        self.add_key(&mut request, &scope, &label).map_err(|fault| (None, fault))?;
         Ok(request)
     }
 
@@ -134,6 +151,7 @@ impl Exchange<'_> {
         request: &Request,
         mut answer: Answer,
         part: &Part,
+        later: &[Part],
     ) -> Result<Option<Part>, Failure> {
         let step = self.step;
         let mut outbox = Outbox::default();
@@ -142,14 +160,16 @@ impl Exchange<'_> {
         let Some(results) = step.plan.batch.as_ref().and_then(|batch| batch.results.as_ref()) else {
             // The server has the rows, whatever is wrong with their receipt.
             let rows = if receipt.is_ok() { outbox.effect.rows } else { Pile::default() };
-            self.acknowledge(&part.ids, Effect { rows, sent: part.ids.len() as u64, ..Effect::default() });
+            let effect = Effect { rows, sent: part.ids.len() as u64, ..Effect::default() };
+            self.acknowledge(&part.ids, effect, cuts(None, later));
             self.budget.reset();
             return receipt.map(|()| None).map_err(|fault| self.give_up_receipt(request, answer, &fault));
         };
         let items = match items_of(results, &answer, part.ids.len(), &self.scope()) {
             Ok(items) => items,
             Err(fault) => {
-                return self.fail_part(self.give_up_reply(request, answer, &fault), part).map(|()| None);
+                let failure = self.give_up_reply(request, answer, &fault);
+                return self.fail_part(failure, part, cuts(None, later)).map(|()| None);
             }
         };
 
@@ -210,13 +230,18 @@ impl Exchange<'_> {
         }
         self.budget = after.unwrap_or(before);
         if !done.is_empty() {
-            self.acknowledge(&done, effect);
+            let left = part.ids.len() - done.len();
+            self.acknowledge(
+                &done,
+                effect,
+                cuts((left > 0).then(|| (part.label.clone() + AGAIN, left)), later),
+            );
         }
         failure.map_or(Ok(()), Err)?;
         receipt.map_err(|fault| self.give_up_receipt(request, answer, &fault))?;
         let Some(at) = retry_at else { return Ok(None) };
         self.await_retry(at).await?;
-        Ok(Some(part.select("r", |index| again[index])))
+        Ok(Some(part.select(AGAIN, |index| again[index])))
     }
 
     fn give_up_receipt(&self, request: &Request, answer: Answer, fault: &Fault) -> Failure {
@@ -225,20 +250,20 @@ impl Exchange<'_> {
             .noting("the rows themselves were delivered")
     }
 
-    fn fail_part(&self, failure: Failure, part: &Part) -> Result<(), Failure> {
-        self.absorb(failure, &part.rows).map(|effect| self.acknowledge(&part.ids, effect))
+    fn fail_part(&self, failure: Failure, part: &Part, rest: Vec<Cut>) -> Result<(), Failure> {
+        self.absorb(failure, &part.rows).map(|effect| self.acknowledge(&part.ids, effect, rest))
     }
 
-    fn acknowledge(&self, ids: &[u64], effect: Effect) {
-        self.step.acks.lock().push((self.unit.number, Ack::new(ids, effect)));
+    fn acknowledge(&self, ids: &[u64], effect: Effect, rest: Vec<Cut>) {
+        self.step.acks.lock().push((self.unit.number, Ack::new(ids, effect, rest)));
     }
 }
 
 impl Ack {
     /// For the rows with these IDs.
-    pub fn new(ids: &[u64], effect: Effect) -> Self {
+    pub fn new(ids: &[u64], effect: Effect, rest: Vec<Cut>) -> Self {
         let runs = ids.chunk_by(|before, after| before + 1 == *after);
-        Self { ids: runs.map(|run| run[0]..run[0] + run.len() as u64).collect(), effect }
+        Self { ids: runs.map(|run| run[0]..run[0] + run.len() as u64).collect(), effect, rest }
     }
 }
 
@@ -253,6 +278,12 @@ impl Part {
         }
         part
     }
+}
+
+/// What is `left` of the part at hand, and then the `later` parts, which are given last first.
+fn cuts(left: Option<Cut>, later: &[Part]) -> Vec<Cut> {
+    let later = later.iter().rev().map(|part| (part.label.clone(), part.ids.len()));
+    left.into_iter().filter(|(_, rows)| *rows > 0).chain(later).collect()
 }
 
 /// Joins `rows` into one request. An error comes with the row that causes it, if one alone does.

@@ -19,6 +19,8 @@ pub(super) struct Flow {
     pub follows: bool,
     /// Why each run adds to the rows of the runs before, if it does: "has a bookmark".
     pub adds_because: Option<&'static str>,
+    /// The run itself finds another name for a file that it cannot append to.
+    pub moves_aside: bool,
 }
 
 /// A file or table that a run reads or writes.
@@ -154,7 +156,10 @@ impl Reader<'_> {
         let write =
             write.unwrap_or(if flow.adds_because.is_some() { WriteMode::Append } else { WriteMode::Replace });
         let must_be_new = write == WriteMode::Append && !format.can_append();
-        if must_be_new && written.is_some_and(|written| !self.needs(written).contains(&Need::Run)) {
+        if must_be_new
+            && !flow.moves_aside
+            && written.is_some_and(|written| !self.needs(written).contains(&Need::Run))
+        {
             let why = flow
                 .adds_because
                 .map_or(String::new(), |reason| format!("this run {reason}, so it adds rows, and "));

@@ -26,6 +26,7 @@ impl Reader<'_> {
             let plan = self.step(step, name, &rows, outline.limits);
             rows = self.rows_after(step, &rows, plan.as_ref());
             let output = self.get(step, "output", |_, node| {
+                let flow = Flow { moves_aside: self.overrides.replay.is_some(), ..flow };
                 self.claimed(node, None, &rows, flow, format!("the output of {name}"), &mut claims)
             });
             stages.extend(plan.map(|step| StagePlan { step, output }));
@@ -106,6 +107,7 @@ impl Reader<'_> {
         ];
         Flow {
             follows,
+            moves_aside: false,
             adds_because: reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason)),
         }
     }

@@ -293,11 +293,6 @@ impl Position {
         self.pages
     }
 
-    /// How many records the first page announced.
-    pub fn total(&self) -> Option<u64> {
-        self.total
-    }
-
     /// Whether a page has named itself as the next, as a cursor does that the server keeps and moves. To repeat
     /// such a request is to skip a page.
     pub fn server_advances(&self) -> bool {

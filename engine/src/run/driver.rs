@@ -9,12 +9,11 @@ use tokio::sync::watch;
 use super::control::{Control, FAILED};
 use super::source::Source;
 use super::stage::{Delivery, Failed, Stage};
-use super::summary::masked;
 use super::tap::Tap;
 use super::{Halt, bookmarks, rejects, saved};
 use crate::client::Level;
 use crate::exchange::plan::Policy;
-use crate::exchange::{Bookmarks, Effect, Severity};
+use crate::exchange::{Bookmarks, Effect, Severity, masked};
 use crate::expr::Globals;
 use crate::secret;
 use crate::store::Store;
@@ -62,16 +61,16 @@ impl Driver {
     pub fn poll(&mut self, store: &mut Store, cx: &mut Context<'_>) -> Poll<Result<(), Halt>> {
         for _ in 0..ROUNDS {
             let has_moved = self.round(store, cx).unwrap_or_else(|halt| self.stop(halt));
-            let is_drained = self.stages.iter().all(Stage::is_idle);
-            if let Some(fault) = self.source_fault.take_if(|fault| {
-                is_drained || matches!(fault, Halt::Stale(_)) || self.stages.iter().any(Stage::follows)
-            }) {
+            if let Some(fault) = self
+                .source_fault
+                .take_if(|fault| matches!(fault, Halt::Stale(_)) || has_caught_up(&self.stages))
+            {
                 self.stop(fault);
             }
             if let Some(halt) = self.halt.take_if(|_| !self.stages.iter().any(Stage::is_writing)) {
                 return Poll::Ready(Err(halt));
             }
-            if self.halt.is_none() && is_drained && self.source.saved.is_done {
+            if self.halt.is_none() && self.source.saved.is_done && self.stages.iter().all(Stage::is_idle) {
                 return Poll::Ready(self.conclude(store));
             }
             if !has_moved {
@@ -167,9 +166,7 @@ impl Driver {
         if self.source.is_proven && (is_blocked || !self.has_room(0, store, cx)?) {
             return Ok(false);
         }
-        // A feed never ends, and its rows have no order.
-        let is_drained = || self.stages.iter().all(Stage::is_idle) || self.stages.iter().any(Stage::follows);
-        match self.source.poll_next(cx, &self.globals, is_drained) {
+        match self.source.poll_next(cx, &self.globals, || has_caught_up(&self.stages)) {
             Poll::Pending => return Ok(false),
             Poll::Ready(Err(fault)) => self.source_fault = Some(fault),
             Poll::Ready(Ok(intake)) => {
@@ -276,7 +273,8 @@ impl Driver {
     fn blame(&mut self, index: usize, Failed { failure, unit, is_restored }: Failed) -> Halt {
         let stage = &self.stages[index];
         let mut message = format!("{}: {}", stage.step.plan.name, failure.message());
-        match (unit.rows.rows(), unit.rows.iter().next().map(|row| secret::excerpt(&masked(row), 200))) {
+        let quote = |row| secret::excerpt(&masked(row, secret::is_secret_name), 200);
+        match (unit.rows.rows(), unit.rows.iter().next().map(quote)) {
             (1, Some(row)) if stage.step.has_rows => message += &format!("\n  the row: {row}"),
             (rows @ 2.., Some(row)) => {
                 message += &format!("\n  the first of {rows} rows in the batch: {row}")
@@ -305,4 +303,9 @@ impl Driver {
             }
         }
     }
+}
+
+/// Whether no row is left to wait for. A feed never ends, and its rows have no order.
+fn has_caught_up(stages: &[Stage]) -> bool {
+    stages.iter().all(Stage::is_idle) || stages.iter().any(Stage::follows)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::exchange::{Ack, Effect, Part};
+use crate::exchange::{Ack, Cut, Effect, Part};
 
 /// Acknowledged rows by their ID, until they come through the step again.
 #[derive(Debug, Default)]
@@ -14,55 +14,68 @@ pub(super) struct Ledger {
 #[derive(Debug)]
 struct Run {
     end: u64,
-    /// What the whole acknowledgement came to, kept with the first of its rows.
-    effect: Option<Box<Effect>>,
+    /// What the whole acknowledgement came to, and the rest of its batch. It is kept with the first of its rows.
+    outcome: Option<Box<(Effect, Vec<Cut>)>>,
 }
 
 impl Ledger {
     pub fn add(&mut self, ack: Ack) {
-        let mut effect = Some(Box::new(ack.effect));
+        let mut outcome = Some(Box::new((ack.effect, ack.rest)));
         for ids in ack.ids {
-            self.runs.entry(ids.start).or_default().push(Run { end: ids.end, effect: effect.take() });
+            self.runs.entry(ids.start).or_default().push(Run { end: ids.end, outcome: outcome.take() });
         }
     }
 
-    /// Takes out of `part` the rows that must not be sent again, and gives their acknowledgement.
-    pub fn claim(&mut self, part: &mut Part) -> Option<Ack> {
+    /// Gives the parts of `batch` that are still to be sent, the last first, and the acknowledgement of its other rows.
+    pub fn claim(&mut self, batch: Part) -> (Vec<Part>, Option<Ack>) {
         if self.runs.is_empty() {
-            return None;
+            return (vec![batch], None);
         }
-        let mut effect = Effect::default();
-        let is_known: Vec<bool> = part.ids.iter().map(|&id| self.take(id, &mut effect)).collect();
+        let (mut effect, mut rests) = (Effect::default(), Vec::new());
+        let is_known: Vec<bool> =
+            batch.ids.iter().map(|&id| self.take(id, &mut effect, &mut rests)).collect();
         let known: Vec<u64> =
-            part.ids.iter().zip(&is_known).filter(|(_, known)| **known).map(|(id, _)| *id).collect();
+            batch.ids.iter().zip(&is_known).filter(|(_, known)| **known).map(|(id, _)| *id).collect();
         if known.is_empty() {
-            return None;
+            return (vec![batch], None);
         }
-        // The rest is another request than the whole was, so it gets another idempotency key.
-        *part = part.select(&format!("k{}", known.len()), |index| !is_known[index]);
-        Some(Ack::new(&known, effect))
+        let unsent = batch.select("", |index| !is_known[index]);
+        let mut end = unsent.ids.len();
+        // The latest acknowledgement is the one that left this many. None did if the batch is now cut otherwise.
+        let rest = rests
+            .into_iter()
+            .find(|rest| rest.iter().try_fold(end, |left, cut| left.checked_sub(cut.1)) == Some(0));
+        let rest = rest.unwrap_or_else(|| vec![(format!("k{}", known.len()), end)]);
+        let parts = rest.iter().rev().filter(|(_, rows)| *rows > 0).map(|(label, rows)| {
+            end -= rows;
+            unsent.select(label, |index| (end..end + rows).contains(&index))
+        });
+        (parts.collect(), Some(Ack::new(&known, effect, rest)))
     }
 
     /// What is still unclaimed.
     pub fn acks(&self) -> impl Iterator<Item = Ack> {
         let runs =
             self.runs.iter().flat_map(|(&start, runs)| runs.iter().map(move |run| (start..run.end, run)));
-        runs.map(|(ids, run)| Ack {
-            ids: vec![ids],
-            effect: run.effect.as_deref().cloned().unwrap_or_default(),
+        runs.map(|(ids, run)| {
+            let (effect, rest) = run.outcome.as_deref().cloned().unwrap_or_default();
+            Ack { ids: vec![ids], effect, rest }
         })
     }
 
     /// Rows with IDs in a run come in order, so one that is known is the first of its run.
-    fn take(&mut self, id: u64, effect: &mut Effect) -> bool {
+    fn take(&mut self, id: u64, effect: &mut Effect, rests: &mut Vec<Vec<Cut>>) -> bool {
         let Some(mut runs) = self.runs.remove(&id) else { return false };
         let Some(run) = runs.pop() else { return false };
         if !runs.is_empty() {
             self.runs.insert(id, runs);
         }
-        run.effect.into_iter().for_each(|earlier| effect.append(*earlier));
+        if let Some((earlier, rest)) = run.outcome.map(|outcome| *outcome) {
+            effect.append(earlier);
+            rests.push(rest);
+        }
         if id + 1 < run.end {
-            self.runs.entry(id + 1).or_default().push(Run { end: run.end, effect: None });
+            self.runs.entry(id + 1).or_default().push(Run { end: run.end, outcome: None });
         }
         true
     }
@@ -81,13 +94,13 @@ mod tests {
     #[test]
     fn each_acknowledged_row_is_claimed_once_however_batches_are_cut() {
         let mut ledger = Ledger::default();
-        ledger.add(Ack::new(&[2, 3, 4, 9], Effect { sent: 4, ..Effect::default() }));
-        ledger.add(Ack::new(&[9], Effect { sent: 1, ..Effect::default() }));
+        ledger.add(Ack::new(&[2, 3, 4, 9], Effect { sent: 4, ..Effect::default() }, Vec::new()));
+        ledger.add(Ack::new(&[9], Effect { sent: 1, ..Effect::default() }, Vec::new()));
         let (mut unsent, mut sent) = (Vec::new(), 0);
         for ids in [&[0, 1, 2][..], &[3], &[4, 5], &[9, 9, 9]] {
-            let mut part = part(ids);
-            sent += ledger.claim(&mut part).map_or(0, |ack| ack.effect.sent);
-            unsent.extend(part.rows.iter().map(<[u8]>::to_vec));
+            let (parts, ack) = ledger.claim(part(ids));
+            sent += ack.map_or(0, |ack| ack.effect.sent);
+            unsent.extend(parts.iter().flat_map(|part| part.rows.iter().map(<[u8]>::to_vec)));
         }
         assert_eq!(unsent, [b"0", b"1", b"5", b"9"]);
         assert_eq!((sent, ledger.acks().count()), (5, 0));

@@ -1,4 +1,4 @@
-//! What the state file holds for a job. A change here is a change of the state file's format version.
+//! What the state file holds for a job. Any change here but a new optional field needs a new format version.
 
 use std::collections::BTreeMap;
 

@@ -108,7 +108,7 @@ impl Source {
         &mut self,
         cx: &mut Context<'_>,
         globals: &Globals,
-        is_drained: impl FnOnce() -> bool,
+        has_caught_up: impl FnOnce() -> bool,
     ) -> Poll<Result<Intake, Halt>> {
         let mut intake = Intake::default();
         let Some(reader) = &mut self.reader else {
@@ -126,7 +126,7 @@ impl Source {
             return Poll::Ready(Ok(intake));
         };
         if matches!((&self.kind, &item), (Kind::Input(input), Item::Invalid { .. }) if input.on_error == Policy::Continue)
-            && !is_drained()
+            && !has_caught_up()
         {
             (self.waiting, self.is_proven) = (Some(item), true);
             return Poll::Pending;

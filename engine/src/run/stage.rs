@@ -211,8 +211,9 @@ impl Stage {
                 true => (first..first + rows.rows() as u64).collect(),
                 false => rows.iter().map(|row| XxHash3_64::oneshot_with_seed(occurrence, row) >> 1).collect(),
             };
-            work.unsent = Part { rows: rows.clone(), ids, label: String::new() };
-            acks.extend(self.ledger.claim(&mut work.unsent));
+            let (unsent, ack) = self.ledger.claim(Part { rows: rows.clone(), ids, label: String::new() });
+            work.unsent = unsent;
+            acks.extend(ack);
         }
         let unit = Arc::new(Unit::new(number, rows, occurrence));
         if self.slots.is_empty() {

@@ -8,7 +8,7 @@ use flumen_codecs::json::span::{self, Kind};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::exchange::Effect;
+use crate::exchange::{Effect, masked, text_record};
 use crate::secret;
 
 /// The account of a run. As JSON it is the file that `--summary` writes. Secrets in it are masked.
@@ -144,66 +144,14 @@ impl Summary {
     /// Shows `vars`, but nothing of the `secret` ones other than a capture's status and duration.
     pub(super) fn show_vars(&mut self, vars: &BTreeMap<String, Bytes>, secret: &[String]) {
         for (name, value) in vars {
-            let mut shown = Vec::new();
             let is_secret = secret.contains(name);
-            match span::kind(value) {
-                Kind::Object if is_secret => {
-                    write_members(value, &mut shown, 0, |name| !matches!(name, "status" | "elapsed_ms"));
-                }
-                _ if is_secret || secret::is_secret_name(name) => {
-                    span::write_string(&mut shown, secret::MASK)
-                }
-                _ => write_masked(value, &mut shown, 0),
-            }
+            let shown = match span::kind(value) {
+                Kind::Object if is_secret => masked(value, |name| !matches!(name, "status" | "elapsed_ms")),
+                _ if is_secret || secret::is_secret_name(name) => text_record(secret::MASK),
+                _ => masked(value, secret::is_secret_name),
+            };
             let shown = String::from_utf8(shown).ok().and_then(|text| RawValue::from_string(text).ok());
             self.vars.extend(shown.map(|value| (name.clone(), value)));
         }
     }
-}
-
-/// What lies deeper in a variable is not shown.
-const DEEPEST: usize = 32;
-
-/// `value` without the secrets in it, and without the members that are named like one.
-pub(super) fn masked(value: &[u8]) -> Vec<u8> {
-    let mut shown = Vec::new();
-    write_masked(value, &mut shown, 0);
-    shown
-}
-
-fn write_masked(value: &[u8], out: &mut Vec<u8>, depth: usize) {
-    match span::kind(value) {
-        Kind::Object | Kind::Array if depth > DEEPEST => span::write_string(out, "..."),
-        Kind::Object => write_members(value, out, depth, secret::is_secret_name),
-        Kind::Array => {
-            out.push(b'[');
-            for (index, element) in span::elements(value).enumerate() {
-                out.extend((index > 0).then_some(b','));
-                write_masked(element, out, depth + 1);
-            }
-            out.push(b']');
-        }
-        _ => {
-            let text = span::text(value);
-            match secret::mask(&text) {
-                masked if masked == text => out.extend_from_slice(value),
-                masked => span::write_string(out, &masked),
-            }
-        }
-    }
-}
-
-fn write_members(object: &[u8], out: &mut Vec<u8>, depth: usize, is_secret: fn(&str) -> bool) {
-    out.push(b'{');
-    for (index, (key, value)) in span::members(object).enumerate() {
-        out.extend((index > 0).then_some(b','));
-        write_masked(key, out, depth);
-        out.push(b':');
-        if is_secret(&span::text(key)) {
-            span::write_string(out, secret::MASK);
-        } else {
-            write_masked(value, out, depth + 1);
-        }
-    }
-    out.push(b'}');
 }

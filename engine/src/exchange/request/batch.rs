@@ -145,10 +145,7 @@ impl Batch {
             return self.compress(block.bytes().clone());
         }
         self.enclose(blocks.iter().map(|block| block.bytes().len()).sum(), scope, |out| {
-            for block in blocks {
-                // This loop compiles to vector instructions.
-                out.extend(block.bytes().iter().map(|&byte| if byte == b'\n' { separator } else { byte }));
-            }
+            blocks.iter().for_each(|block| block.write_terminated(separator, out));
         })
     }
 

@@ -1,5 +1,17 @@
 //! The part of a run in which rows move: building the driver, and polling it between checkpoints.
 
+use std::future::poll_fn;
+use std::path::PathBuf;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context as TaskContext, Poll};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::Session;
+use crate::client::Level;
 use crate::exchange::plan::{IdempotencyKey, Mode, StepPlan};
 use crate::run::driver::{Driver, Last, Outputs};
 use crate::run::occurrences::Occurrences;
@@ -10,16 +22,6 @@ use crate::run::stage::Stage;
 use crate::run::{Halt, bookmarks, rejects};
 use crate::secret;
 use crate::store::{OutputSettings, StateFile, Store, Target, WriteMode, regular_file};
-use std::future::poll_fn;
-use std::path::PathBuf;
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::task::{Context as TaskContext, Poll};
-use std::time::Duration;
-use tokio::sync::watch;
-use tokio::time::sleep;
-
-use super::Session;
 
 /// How long the writes in flight may take once a run is stopping.
 const GRACE: Duration = Duration::from_secs(60);
@@ -30,7 +32,10 @@ impl Session<'_> {
         state: Option<StateFile>,
         journal: Vec<saved::Entry>,
     ) -> Result<(), Halt> {
-        let pipeline = self.pipeline()?;
+        let mut pipeline = self.pipeline()?;
+        if pipeline.source.replay.is_some() {
+            self.move_outputs_aside(&mut pipeline);
+        }
         self.run.keeps_rejects |= pipeline.may_reject;
         let (settings, outputs) = self.lay_out(&pipeline);
         // Once it is publishing, the file that is there may be the run's own.
@@ -65,15 +70,11 @@ impl Session<'_> {
             state.is_some() && (sends || !followed.is_empty() || !is_fleeting || rows().any(stays));
         self.can_roll_back = !sends && !follows && !is_fleeting && !rows().any(stays);
         let has_more_to_do = sends || rows().count() > 1 || !self.outline.captures_after.is_empty();
-        let judged = |halt| {
-            match halt {
-            Halt::ReaderGone if has_more_to_do => Halt::Failed(
-                "the reader of the rows has gone, so the job's sends, other outputs or last captures are left \
-                 undone; to stop early on purpose, use --limit"
-                    .into(),
-            ),
+        let undone = "the reader of the rows has gone, so the job's sends, other outputs or last captures are left \
+                      undone; to stop early on purpose, use --limit";
+        let judged = |halt| match halt {
+            Halt::ReaderGone if has_more_to_do => Halt::Failed(undone.into()),
             halt => halt,
-        }
         };
 
         let mut driver = self.driver(pipeline, outputs, journal)?;
@@ -187,6 +188,20 @@ impl Session<'_> {
         }
     }
 
+    /// Gives a replay its own file beside each output of a step that cannot be appended to.
+    fn move_outputs_aside(&self, pipeline: &mut Pipeline) {
+        // The same when the replay is continued.
+        let tag = format!("-{}", self.run.started.replace(['-', ':'], ""));
+        for stage in &mut pipeline.stages {
+            let Some(output) = stage.output.as_mut().filter(|output| output.must_be_new) else { continue };
+            let Some(path) = replay_path(output, &tag) else { continue };
+            self.shared.notice(Level::Info, || {
+                format!("{}: replayed rows go to {}", stage.step.name, path.display())
+            });
+            output.target = Target::File(path);
+        }
+    }
+
     /// The store's outputs, and which of them takes what.
     fn lay_out(&self, pipeline: &Pipeline) -> (Vec<OutputSettings>, Outputs) {
         let mut settings = Vec::new();
@@ -278,15 +293,18 @@ fn spare_earlier_rows(output: &OutputSettings) -> Result<(), Halt> {
 
 /// A free name beside `output`, if a replay could not append to that.
 fn replay_output(output: &OutputSettings) -> Option<PathBuf> {
+    (1..u16::MAX).map_while(|count| replay_path(output, &count.to_string())).find(|path| !path.exists())
+}
+
+/// The name of `output` with `-replay` and `tag` before its extensions, if it is a file that cannot be appended to.
+fn replay_path(output: &OutputSettings, tag: &str) -> Option<PathBuf> {
     let Target::File(path) = &output.target else { return None };
     let name = path
         .file_name()?
         .to_str()
         .filter(|_| !output.format.can_append() && regular_file(&output.target).is_some())?;
     let (stem, extensions) = name.split_at(name.find('.').unwrap_or(name.len()));
-    let mut names =
-        (1..u16::MAX).map(|count| path.with_file_name(format!("{stem}-replay{count}{extensions}")));
-    names.find(|path| !path.exists())
+    Some(path.with_file_name(format!("{stem}-replay{tag}{extensions}")))
 }
 
 /// The bookmarks that move at each checkpoint: those of feeds, unless a later step's limit may drop their rows.

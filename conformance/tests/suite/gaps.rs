@@ -1,0 +1,186 @@
+//! Responses that would leave a gap in the rows if they were taken at their word.
+
+use flumen_conformance::*;
+
+use crate::paging::BY_CURSOR;
+
+const JSON: &str = "application/json";
+const NDJSON: &str = "application/x-ndjson";
+const ACCEPT_ABSENCE: &str = "on = [{ error = 'no_match', action = 'accept' }]";
+
+#[test]
+fn a_cursor_that_the_server_moves_is_never_retried_past_a_page() {
+    let losses: [fn(Reply) -> Reply; 3] =
+        [|page| page.cut_after(5), |_| Reply::empty(504), |_| Reply::json("")];
+    let scroll = |lost: usize, lose: fn(Reply) -> Reply| {
+        let server = Server::start(move |request| {
+            let page = Reply::json(
+                json!({"data": [request.index], "next": (request.index < 4).then_some("scroll")}),
+            );
+            if request.index == lost { lose(page) } else { page }
+        });
+        fetch(&server, BY_CURSOR)
+    };
+    scroll(0, |page| page).assert_rows(0..5);
+    for lose in losses {
+        scroll(1, lose).assert_code(1);
+        scroll(2, lose).assert_code(1);
+    }
+}
+
+#[test]
+fn elements_without_a_record_never_pass_for_the_end() {
+    let server = Server::start(|request| {
+        Reply::json(match request.number("page").or(request.number("offset")) {
+            Some(0 | 1) => json!({ "data": [{ "items": [1, 2] }, {}] }),
+            Some(2) => json!({ "data": [{ "items": [] }] }),
+            _ => json!({ "data": [] }),
+        })
+    });
+    for (kind, records) in [("page", "$.data[*].items[*]"), ("offset", "$.data[*].items")] {
+        for whole_body in ["", "fields = { n = '$', all = 'http.body.data' }"] {
+            let step = format!("records = '{records}'\npaginate.type = '{kind}'\n{whole_body}");
+            let job = format!("[[step]]\nurl = '{}'\n{step}", server.url("/"));
+            Sandbox::new().job(&job).run().assert_code(1).assert_says("paging would miss or repeat rows");
+        }
+    }
+}
+
+#[test]
+fn a_blank_page_is_asked_for_again_and_ends_a_listing_only_by_a_rule() {
+    let blanks: [fn() -> Reply; 3] = [|| Reply::json(""), || Reply::json(" \n"), || Reply::empty(202)];
+    for step in [BY_CURSOR, "records = '$.data'\npaginate.type = 'page'\nconcurrency = 1"] {
+        let listing = |blank: fn() -> Reply, times| {
+            Server::start(move |request| match request.number("cursor").or(request.number("page")) {
+                None | Some(1) => Reply::json(r#"{"data":[1],"next":2}"#),
+                Some(2) if request.repeats < times => blank(),
+                Some(2) => Reply::json(r#"{"data":[2]}"#),
+                _ => Reply::json(r#"{"data":[]}"#),
+            })
+        };
+        for blank in blanks {
+            fetch(&listing(blank, 2), step).assert_rows([1, 2]);
+            fetch(&listing(blank, 9), step).assert_code(1).assert_says("the body is empty");
+            fetch(&listing(blank, 9), &format!("{step}\n{ACCEPT_ABSENCE}")).assert_rows([1]);
+        }
+        fetch(&listing(|| Reply::empty(204), 9), step).assert_rows([1]);
+    }
+    let lines =
+        Server::start(|request| if request.index == 0 { Reply::ndjson([1]) } else { Reply::empty(200) });
+    fetch(&lines, "paginate.type = 'page'\nconcurrency = 1").assert_rows([1]);
+}
+
+#[test]
+fn a_first_page_that_may_be_cut_before_its_first_byte_is_asked_for_again() {
+    let server =
+        Server::start(|request| Reply::json(["", r#"{"data":[1]}"#][request.index]).close_delimited());
+    fetch(&server, "records = '$.data'").assert_rows([1]);
+}
+
+#[test]
+fn a_later_page_that_promises_more_and_names_none_fails() {
+    let server = Server::start(|request| {
+        Reply::json(json!({"data": [1 + request.number("cursor").unwrap_or(0)], "has_more": true,
+            "next": request.query("cursor").is_none().then_some(1)}))
+    });
+    fetch(&server, BY_CURSOR).assert_code(1).assert_says("`has_more` is true");
+    fetch(&server, &BY_CURSOR.replace(" }", ", until = '$.next IS NULL' }")).assert_rows([1, 2]);
+}
+
+#[test]
+fn a_json_path_that_misses_the_records_is_no_empty_page() {
+    let full = r#"{"errors":[],"data":[{"id":1,"items":[{"id":2}]}]}"#;
+    let cases = [
+        (full, "$..typo", 1),
+        (full, "$.data..typo[*]", 1),
+        (full, "$.data[*]..['ty.po']", 1),
+        (full, "$.data[*].typo[*]", 1),
+        (full, "$.data[*].items[*].typo", 1),
+        (full, "$.data[?@.id == 1].typo", 1),
+        (r#"{"user":{"id":1}}"#, "$..typo", 1),
+        (full, "$.data[?@.id == 7].items[*]", 0),
+        (full, "$..errors[*]", 0),
+        (r#"{"data":[{},{"items":[]}]}"#, "$.data[*].items[*].id", 0),
+        (r#"{"page":{"items":[],"total":0},"links":[{"rel":"self"}]}"#, "$..id", 0),
+        (r#"{"data":null}"#, "$..id", 0),
+        ("[]", "$..id", 0),
+    ];
+    for (body, path, code) in cases {
+        println!("{path}");
+        let step = format!("records = \"{path}\"");
+        let server = Server::start(move |_| Reply::new(JSON, body).dribble());
+        fetch(&server, &step).assert_code(code).assert_says(["0 rows", "is absent; the keys"][code as usize]);
+    }
+}
+
+#[test]
+fn a_line_that_does_not_fit_takes_no_other_along() {
+    let server = Server::start(|_| Reply::new(NDJSON, "{\"a\":[1]}\n{}\n{\"a\":[2]}\n{\"done\":true}\n"));
+    let step = "records = '$.a'\nstream.until = 'done'";
+    assert_eq!(fetch(&server, step).assert_code(1).assert_says("`$.a` is absent").rows(), ["1"]);
+    fetch(&server, &format!("{step}\n{ACCEPT_ABSENCE}")).assert_rows([1, 2]);
+    fetch(&server, &format!("records = '$.a'\n{ACCEPT_ABSENCE}")).assert_rows([1, 2]);
+    assert_eq!(
+        fetch(&server, &format!("{step}\non_error = 'skip'")).assert_rows([1, 2]).summary()["skipped"],
+        1
+    );
+
+    let step = "columns = ['n']\nstream.until = '$ = 0'";
+    let arrays = Server::start(|_| Reply::new(NDJSON, "[1]\n[2,2]\n[3]\n0\n"));
+    fetch(&arrays, &format!("{step}\non_error = 'skip'")).assert_rows([r#"{"n":1}"#, r#"{"n":3}"#]);
+    fetch(&Server::start(|_| Reply::json("[[1],[2,2],0]")), step).assert_code(1).assert_says("more values");
+}
+
+#[test]
+fn a_run_that_failed_at_such_a_line_goes_on_with_it() {
+    let server = Server::start(|request| {
+        assert_eq!(request.header("range"), None);
+        Reply::new(NDJSON, "{\"a\":1}\n{}\n{\"a\":2}\n").header("etag", "\"1\"")
+    });
+    let (sandbox, job) = (Sandbox::new(), |rule| {
+        fetch_job(&server, &format!("records = '$.a'\n{rule}\n[output]\npath = 'o'"))
+    });
+    sandbox.job(job("")).run().assert_code(1);
+    assert_eq!(sandbox.job(job(ACCEPT_ABSENCE)).run().assert_success().summary()["resumed"], true);
+    assert_eq!(sandbox.read("o"), "1\n2\n");
+}
+
+#[test]
+fn a_rule_for_bad_records_does_not_accept_the_loss_of_the_rest() {
+    let server = Server::start(|_| Reply::new(NDJSON, format!("1\n\"{}\"\n2\n", "x".repeat(200))));
+    let step = "on = [{ error = 'parse', action = 'accept' }]\n[max_size]\nrecord = '100B'";
+    fetch(&server, step).assert_code(1).assert_says("no rule can accept it");
+}
+
+#[test]
+fn an_accepted_error_that_breaks_off_is_asked_for_again() {
+    let server = Server::start(|request| {
+        let reply = Reply::json("[1,2]").status(422);
+        if request.index == 0 { reply.cut_after(3) } else { reply }
+    });
+    fetch(&server, "on = [{ status = 422, action = 'accept' }]").assert_rows([1, 2]);
+}
+
+#[test]
+fn a_range_need_not_repeat_the_content_type() {
+    let server = Server::start(|request| {
+        let reply = match request.index {
+            0 => Reply::new(NDJSON, "[1]\n[2]\n").chunked().cut_after(4),
+            1 => Reply::empty(400),
+            _ => Reply::new("", "[2]\n").status(206).header("content-range", "bytes 4-7/8"),
+        };
+        reply.header("etag", "\"1\"")
+    });
+    let (sandbox, job) = (Sandbox::new(), fetch_job(&server, "[output]\npath = 'o'"));
+    sandbox.job(&job).run().assert_code(1);
+    sandbox.job(&job).run().assert_success();
+    assert_eq!(sandbox.read("o"), "[1]\n[2]\n");
+}
+
+#[test]
+fn requests_that_differ_only_in_a_header_do_not_share_a_saved_file() {
+    let server = Server::start(|request| Reply::json(request.header("x-tenant").unwrap()));
+    let step = "url = '/'\nheaders.X-Tenant = '{{ row.id }}'\nsave = 'report.json'";
+    let job = crate::rows::over_input(&server, step);
+    crate::rows::with_input(0..2).job(job).run().assert_code(1).assert_says("two different responses");
+}
