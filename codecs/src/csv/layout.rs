@@ -5,6 +5,8 @@ use super::row::Row;
 
 /// How many rows with content are looked at when the first does not settle everything.
 const SAMPLE_ROWS: usize = 24;
+/// The delimiters that are detected, the likeliest first.
+const DELIMITERS: [u8; 4] = *b"\t,;|";
 /// The delimiter of data that has one column: each line is a cell.
 const NO_DELIMITER: u8 = b'\n';
 
@@ -53,17 +55,10 @@ struct Shape {
 
 impl Detector {
     pub(super) fn new(options: &CsvOptions) -> Self {
-        let reading = |delimiter| Reading {
-            delimiter,
-            shapes: Vec::new(),
-            row: Row::default(),
-            start: 0,
-            after_blank: false,
-        };
         Self {
             readings: options
                 .delimiter
-                .map_or_else(|| b"\t,;|".map(reading).into(), |given| vec![reading(given)]),
+                .map_or_else(|| DELIMITERS.map(Reading::new).into(), |given| vec![Reading::new(given)]),
             is_fixed: options.delimiter.is_some(),
             may_have_title: options.skip_lines.is_none() && options.columns.is_none(),
             width: options.columns.as_ref().map(Vec::len),
@@ -98,13 +93,34 @@ impl Detector {
             return Ok(None);
         }
         match self.best_reading()? {
-            None if self.is_fixed => decided(self.readings[0].delimiter, 0),
+            None if self.is_fixed => self.check_one_column(bytes).and(decided(self.readings[0].delimiter, 0)),
             None => decided(NO_DELIMITER, 0),
-            Some(reading) => match if self.may_have_title { header_index(&reading.shapes)? } else { 0 } {
+            Some(reading) => match if self.may_have_title { header_index(reading)? } else { 0 } {
                 0 if reading.shapes[0].cells == 1 && !self.is_fixed => decided(NO_DELIMITER, 0),
                 title_rows => decided(reading.delimiter, title_rows),
             },
         }
+    }
+
+    /// Refuses data that the given delimiter leaves in one column, if another cuts every row alike.
+    fn check_one_column(&self, bytes: &[u8]) -> Result<(), String> {
+        let sample = &bytes[..self.readings[0].start];
+        for mut reading in DELIMITERS.map(Reading::new) {
+            reading.read(sample, true);
+            if let [first, rest @ ..] = &reading.shapes[..]
+                && first.cells > 1
+                && !first.is_prose
+                && !rest.is_empty()
+                && reading.shapes.iter().all(|shape| shape.cells == first.cells && !shape.has_stray_quote)
+            {
+                let [given, other] = [&self.readings[0], &reading].map(|it| it.delimiter.escape_ascii());
+                return Err(format!(
+                    "`{given}` cuts no row, and `{other}` cuts each evenly; set `delimiter = \"{other}\"`, or \
+                     `skip_lines = 0` if there is one column"
+                ));
+            }
+        }
+        Ok(())
     }
 
     /// The one delimiter that cuts the first row, if that row then has no empty cell.
@@ -142,7 +158,7 @@ impl Detector {
 }
 
 /// Which row is the header. Rows above it are a title.
-fn header_index(shapes: &[Shape]) -> Result<usize, String> {
+fn header_index(Reading { shapes, delimiter, .. }: &Reading) -> Result<usize, String> {
     let first = &shapes[0];
     let Some(index @ 1..) = shapes.iter().position(|shape| shape.filled > 1) else { return Ok(0) };
     // A title may have `label, value` rows, if an empty row sets it off from a wider header.
@@ -176,7 +192,9 @@ fn header_index(shapes: &[Shape]) -> Result<usize, String> {
         }
         (false, _) if is_padded && header.cells > 2 => has_names && !below.is_empty(),
         (false, 1) => {
-            has_names && !below.is_empty() && (differs_from_data || first.has_space || header.cells > 2)
+            // The cells of a single column can hold any delimiter but a comma without quotes.
+            let is_wide = header.cells > 2 && *delimiter == b',';
+            has_names && !below.is_empty() && (differs_from_data || first.has_space || is_wide)
         }
         (false, _) => has_names && differs_from_data,
     };
@@ -190,6 +208,10 @@ fn header_index(shapes: &[Shape]) -> Result<usize, String> {
 }
 
 impl Reading {
+    fn new(delimiter: u8) -> Self {
+        Self { delimiter, shapes: Vec::new(), row: Row::default(), start: 0, after_blank: false }
+    }
+
     /// Reads on, through all of `bytes`.
     fn read(&mut self, bytes: &[u8], at_end: bool) {
         while self.start < bytes.len() {

@@ -34,9 +34,9 @@ pub struct CsvOptions {
 
 /// Frames each row as a compact object of strings.
 ///
-/// Rows end with LF, CRLF or CR, and those with no content are passed over. A row whose cells do not fit the
-/// columns is a [`Frame::Invalid`]. When the first row alone does not show the delimiter and the header, the
-/// first records wait for about two dozen rows.
+/// Rows end with LF, CRLF or CR, and empty ones are passed over, unless quotes mark a value, as in `"",,`. A row whose
+/// cells do not fit the columns is a [`Frame::Invalid`]. When the first row alone does not show the delimiter and
+/// the header, the first records wait for about two dozen rows.
 #[derive(Debug)]
 pub struct Csv {
     options: CsvOptions,
@@ -49,6 +49,8 @@ pub struct Csv {
     after_cr: bool,
     row: Row,
     columns: Option<Columns>,
+    /// Whether the header has a cell without quotes.
+    has_bare_names: bool,
     title_lines: u64,
     rows: BlockBuilder,
     /// The line on which each record of the latest call starts.
@@ -88,6 +90,7 @@ impl Csv {
             place: Place::default(),
             after_cr: false,
             row: Row::default(),
+            has_bare_names: false,
             title_lines: 0,
             rows: BlockBuilder::default(),
             lines: Vec::new(),
@@ -212,9 +215,7 @@ impl Csv {
                 &format!("this row passes the limit of {MAX_CELLS} cells"),
             ));
         }
-        // In a table of one column, `""` is how an empty value differs from an empty line.
-        let is_empty_value = || bytes == b"\"\"" && self.columns().is_some_and(|names| names.len() == 1);
-        if self.row.cells.iter().all(|cell| cell.is_blank(bytes)) && !is_empty_value() {
+        if self.row.cells.iter().all(|cell| cell.is_blank(bytes)) && !self.is_empty_record(bytes) {
             return Ok(());
         }
         if let Stage::Reading(Layout { title_rows: left @ 1.., .. }) = &mut self.stage {
@@ -232,6 +233,7 @@ impl Csv {
         let written = match &self.columns {
             None if self.row.has_stray_quote => return Err(fault(ErrorKind::Invalid, stray)),
             None => {
+                self.has_bare_names = self.row.quoted_cells(bytes) < self.row.cells.len();
                 self.columns = Some(Columns::new(self.row.cells.iter().map(|cell| cell.text(line))));
                 return Ok(());
             }
@@ -256,6 +258,15 @@ impl Csv {
             }
         }
         Ok(())
+    }
+
+    /// Whether a row with no content is a record all the same. Spreadsheets save an empty row without quotes, so a
+    /// quoted cell shows a value, unless the writer quotes every cell. In one column, it always does.
+    fn is_empty_record(&self, bytes: &[u8]) -> bool {
+        let (cells, quoted) = (self.row.cells.len(), self.row.quoted_cells(bytes));
+        self.columns().is_some_and(|names| names.len() == cells)
+            && quoted > 0
+            && (cells == 1 || quoted < cells || self.has_bare_names)
     }
 
     /// Passes `len` bytes and the CR or LF after them, if it is there.

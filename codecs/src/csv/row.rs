@@ -112,6 +112,11 @@ impl Row {
         }
     }
 
+    /// How many cells of the row `bytes` stand in quotes.
+    pub(super) fn quoted_cells(&self, bytes: &[u8]) -> usize {
+        self.cells.iter().filter(|cell| bytes[..cell.range.start].ends_with(b"\"")).count()
+    }
+
     /// Ends the cell at `terminator`, and gives the row's length if that ends too.
     #[inline]
     fn end_cell(&mut self, terminator: u8) -> Option<usize> {

@@ -19,8 +19,8 @@ fn every_way_to_save_a_sheet_gives_the_same_rows() {
         "id\tname\n007\tZoë\n8\t\n",
         "id|name\n007|Zoë\n8|\n",
         "\u{feff}sep=^\r\nid^name\r\n007^Zoë\r\n8^\r\n",
-        "\n,\n id , \"name\" \n\n007,Zoë\n , \n\"\",\"\"\n8,\n,\n",
-        "\"id\";\"name\"\n\"007\" ;\"Zoë\"\n\"8\";\"\"",
+        "\n,\n id , \"name\" \n\n007,Zoë\n , \n\"\"\n8,\n,\n",
+        "\"id\";\"name\"\n\"007\" ;\"Zoë\"\n\"\";\"\"\n\"8\";\"\"",
         "id,name,,\n007,Zoë,,\n8,,,,,\n",
         "Customers\nid,name\n007,Zoë\n8,\n",
         "Customers,\r\nid,name\r\n007,Zoë\r\n8,\r\n",
@@ -58,6 +58,7 @@ fn one_column_is_not_taken_for_a_title() {
         "price\n1,5\n2,5\n",
         "full name\nDoe, J\nRoe, K\n",
         "tags\na|b\nc|d\n",
+        "tags\nred|green|blue\nx|y|z\n",
         "a,,\nx,,\ny,note,\nz,,\n",
         "a\nx\ny\nDoe, J\n",
     ] {
@@ -135,4 +136,19 @@ fn rows_that_wait_for_the_layout_do_not_count_as_one_long_row() {
     let body = format!("Report\nid,name\n{}", format!("1,{}\n", "a".repeat(60)).repeat(30));
     let rows = transcript(|| Csv::new(CsvOptions::default(), limits), body.as_bytes(), Ending::Certain);
     assert_eq!(rows, frame(&body));
+}
+
+#[test]
+fn quotes_make_a_record_of_an_empty_row() {
+    for body in ["a,b\n,\n\"\",\n\n", "a,b\n\"\",\"\"\n", "\"a\",\"b\"\n\"\",\"\"\n,\"\"\n"] {
+        assert_eq!(frame(body), r#"{"a":"","b":""}"#, "{body:?}");
+    }
+}
+
+#[test]
+fn a_given_delimiter_that_cuts_nothing_is_doubted() {
+    let tabs = CsvOptions { delimiter: Some(b'\t'), ..CsvOptions::default() };
+    assert!(frame_with(&tabs, "a;b\n1;2\n").contains("set `delimiter = \";\"`"));
+    assert_eq!(frame_with(&tabs, "price\n1,5\n"), r#"{"price":"1,5"}"#);
+    assert_eq!(frame_with(&CsvOptions { skip_lines: Some(0), ..tabs }, "a;b\n1;2\n"), r#"{"a;b":"1;2"}"#);
 }
