@@ -11,6 +11,9 @@ use super::progress::Meter;
 use super::{Exit, runtime};
 use crate::run::Control;
 
+/// Signals this close together count as one: `timeout` signals its child, and then the child's whole group.
+const SAME_SIGNAL: Duration = Duration::from_millis(100);
+
 /// Watches a run until it is dropped.
 pub(super) struct Watcher(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
@@ -52,6 +55,7 @@ async fn watch(
                     std::process::exit(Exit::Interrupted as i32);
                 }
                 control.interrupt();
+                _ = tokio::time::timeout(SAME_SIGNAL, async { loop { signals.next().await } }).await;
                 label(DOUBTFUL, "stopping", "finishing what is in flight; Ctrl-C again stops at once");
             }
         }
