@@ -12,16 +12,23 @@ mod splitter;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
+
 pub use path::XPath;
 pub use splitter::Splitter;
 use xpath_eval::{Node as _, Value};
 
 use crate::json::span;
-use crate::{BlockBuilder, Error, ErrorKind, Limits, Place};
+use crate::{BlockBuilder, Error, ErrorKind, Limits, Place, charset};
 use node::Node;
 
 /// About what a node takes up in the densest real documents. It turns `max_size.body` into a count of nodes.
 const BYTES_PER_NODE: usize = 16;
+
+/// A body as text: UTF-8 if it is that, and otherwise in the encoding that it declares.
+pub fn decode(body: &[u8]) -> Result<Cow<'_, str>, Error> {
+    charset::decode_whole(body, Some("encoding"))
+}
 
 /// A parsed document, which borrows its text.
 #[derive(Debug)]

@@ -6,11 +6,11 @@ use bytes::Bytes;
 use xpath_eval::{Axis, Expr, LocationPath, Node as _, NodeTest, PathExpr, Step, Value};
 
 use super::node::{Node, TreeNode};
-use super::{Document, XPath, markup, path, write_text, write_value};
+use super::{Document, XPath, decode, markup, path, write_text, write_value};
 use crate::json::span;
 use crate::lines::flush;
 use crate::whole::Held;
-use crate::{BlockBuilder, Ending, Error, ErrorKind, Frame, Framer, Limits, Place, charset};
+use crate::{BlockBuilder, Ending, Error, ErrorKind, Frame, Framer, Limits, Place};
 
 /// About how many bytes of records go into one block.
 const BLOCK: usize = 256 << 10;
@@ -118,7 +118,7 @@ impl Framer for Splitter {
         if body.trim_ascii().is_empty() {
             return Ok(());
         }
-        let text = charset::decode_whole(&body, Some("encoding"))?;
+        let text = decode(&body)?;
         let document = Document::parse(&text, &self.limits).map_err(|error| error.quoting(&body))?;
         self.split(&document, Place::default().after(&body), out)?;
         self.envelope = Some(match text {

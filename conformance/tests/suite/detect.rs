@@ -303,11 +303,22 @@ fn xml_records() {
 }
 
 #[test]
-fn init_tells_when_masking_has_changed_its_job() {
-    let server = Server::start(|_| Reply::json(json!({"things": page(0)})));
-    let init = |target| Sandbox::new().flumen(["init", &server.url(target)]).run();
-    init("/x?key=things").assert_says("equals a secret");
-    init("/x?key=other").assert_success().assert_hides("equals a secret");
+fn init_hides_a_repeated_secret_and_keeps_a_word_that_equals_one() {
+    let server = Server::start(|request| Reply::json(json!({request.path()[1..].to_owned(): page(0)})));
+    for (key, is_shown) in [("things", true), ("k3y0f7h1ng5", false)] {
+        let sandbox = Sandbox::new();
+        let job = sandbox.flumen(["init", &server.url(&format!("/{key}?key={key}"))]).run();
+        assert_eq!(job.text().contains(key), is_shown, "{}", job.text());
+        sandbox.job(job.text()).env("API_KEY", key).run().assert_rows(page(0));
+    }
+}
+
+#[test]
+fn xml_in_another_encoding_shows_its_records() {
+    let body = b"<?xml version='1.0' encoding='latin1'?><a><b><t>\xe9</t></b><b><t>2</t></b></a>";
+    let server = Server::start(move |_| Reply::new("application/xml", &body[..]));
+    let outcome = Sandbox::new().flumen(["get", &server.url("/x"), "--field", "t=./t"]).run();
+    outcome.assert_rows([r#"{"t":"é"}"#, r#"{"t":"2"}"#]);
 }
 
 #[test]

@@ -161,6 +161,50 @@ impl Table {
     }
 }
 
+impl Draft {
+    /// Puts a placeholder for `reference`, whose value is `text`, wherever `text` is written out.
+    pub fn substitute(&mut self, text: &str, reference: &str) {
+        let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte));
+        let tables = [&mut self.vars, &mut self.connection, &mut self.step];
+        for entry in tables.into_iter().flat_map(|table| &mut table.0) {
+            // In these, what was written is escaped already.
+            let is_raw = !is_plain && ["base_url", "url", "body"].contains(&entry.key.as_str());
+            let placeholder = format!("{{{{ {reference}{} }}}}", if is_raw { " | raw" } else { "" });
+            entry.substitute(&literal(text), &placeholder);
+        }
+    }
+}
+
+impl Entry {
+    fn substitute(&mut self, text: &str, placeholder: &str) {
+        self.comment = self.comment.replace(text, placeholder);
+        self.value.substitute(text, placeholder);
+    }
+}
+
+impl Value {
+    fn substitute(&mut self, text: &str, placeholder: &str) {
+        let outside_placeholders = |template: &str| {
+            let pieces = template.split_inclusive("}}").map(|piece| {
+                let (written, rest) = piece.split_at(piece.find("{{").unwrap_or(piece.len()));
+                written.replace(text, placeholder) + rest
+            });
+            pieces.collect()
+        };
+        match self {
+            Self::Text(template) => *template = outside_placeholders(template),
+            Self::Bare(_) => {}
+            Self::List(items) => items.iter_mut().for_each(|item| item.substitute(text, placeholder)),
+            Self::Table(table) => {
+                for entry in &mut table.0 {
+                    entry.key = outside_placeholders(&entry.key);
+                    entry.substitute(text, placeholder);
+                }
+            }
+        }
+    }
+}
+
 impl Display for Draft {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut out = String::new();

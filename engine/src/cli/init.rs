@@ -5,7 +5,7 @@ use flumen_codecs::Limits;
 use flumen_codecs::json;
 use http::Method;
 
-use super::console::{Console, NOTABLE, confirm, failed, label, print, safe, usage, warn};
+use super::console::{Console, NOTABLE, confirm, failed, label, print, usage, warn};
 use super::request::{Probe, RequestArguments};
 use super::run::shown;
 use super::{Exit, runtime};
@@ -18,7 +18,7 @@ use crate::exchange::plan::Format;
 use crate::job::{Job, Overrides};
 use crate::net::Url;
 use crate::run::{Hooks, Options, execute};
-use crate::secret::{self, MASK};
+use crate::secret;
 
 #[derive(Debug, Args)]
 pub(super) struct Arguments {
@@ -74,18 +74,12 @@ pub(super) fn init(arguments: Arguments) -> Result<Exit, Exit> {
     found.refusal(&sample).map_or(Ok(()), |why| Err(failed(why)))?;
     label(NOTABLE, "detected", found.describe());
 
-    let import::Imported { mut draft, notes } =
-        import::from_request(method.as_str(), &request.url, &headers, data.as_deref());
-    notes.iter().for_each(warn);
-    draft.connection.add_table("tls", request.tls());
-    complete(&mut draft, &found, &sample);
-    let (written, job) = (draft.to_string(), safe(draft));
-    if job.matches(MASK).count() > written.matches(MASK).count() {
-        warn(format_args!(
-            "some text in the job equals a secret, and is shown as {MASK}; mend it before a run"
-        ));
-    }
-    print(job)
+    let imported = import::from_request(method.as_str(), &request.url, &headers, data.as_deref(), |draft| {
+        draft.connection.add_table("tls", request.tls());
+        complete(draft, &found, &sample);
+    });
+    imported.notes.iter().for_each(warn);
+    print(imported.draft)
 }
 
 fn read(data: String) -> Result<String, Exit> {

@@ -1,7 +1,6 @@
 //! Building rows from references.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -9,14 +8,13 @@ use flumen_codecs::json::Projection;
 use flumen_codecs::json::span::{self, Kind};
 use flumen_codecs::{Block, BlockBuilder, Event};
 
+use super::join::{Winner, join, object_row, write_member};
 use super::operands::{Operands, Values};
 use super::scope::{close, headers_value, string};
 use super::{Error, Reference, References, Scope};
 
 /// The name that spreads objects.
 const SPREAD: &str = "*";
-/// Beyond this many members, joining objects looks names up by hash.
-const FEW_MEMBERS: usize = 16;
 
 /// A step's `fields`: the columns of a row, and where each comes from.
 #[derive(Clone, Debug)]
@@ -187,23 +185,6 @@ impl Column {
     }
 }
 
-/// Appends `row` with those members of `object` that it lacks: what `enrich` does without `fields`.
-pub fn merge(row: &[u8], object: &[u8], out: &mut Vec<u8>) -> Result<(), Error> {
-    let row = object_row(row)?;
-    match span::kind(object) {
-        Kind::Object => join(row, object, Winner::First, out),
-        Kind::Null => span::write_compact(out, row),
-        other => {
-            return Err(Error::new(format!(
-                "the response is {}, which has no members to join the row; name a column for it with \
-                 `fields = {{ result = \"$\" }}`",
-                other.noun()
-            )));
-        }
-    }
-    Ok(())
-}
-
 /// The value of a `capture` step's variable: the response in `scope`, and the step's fields over that.
 pub fn capture(scope: &Scope, fields: Option<&Fields>) -> Result<Bytes, Error> {
     let mut response = vec![b'{'];
@@ -220,58 +201,4 @@ pub fn capture(scope: &Scope, fields: Option<&Fields>) -> Result<Bytes, Error> {
     fields.build(scope, &mut own)?;
     join(&response, &own, Winner::Second, &mut variable);
     Ok(variable.into())
-}
-
-fn object_row(row: &[u8]) -> Result<&[u8], Error> {
-    match span::kind(row) {
-        Kind::Object => Ok(row),
-        other => Err(Error::new(format!(
-            "the row is {}, and only an object can take more columns; make it one in the step before with \
-             `fields = {{ value = \"$\" }}`, or use `mode = \"fetch\"` with `fields = {{ value = \"row\", .. }}`",
-            other.noun()
-        ))),
-    }
-}
-
-/// Whose value a name in both objects gets.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Winner {
-    First,
-    Second,
-}
-
-/// Appends one object with the members of `first`, then those that only `second` has.
-fn join(first: &[u8], second: &[u8], winner: Winner, out: &mut Vec<u8>) {
-    let others: Vec<_> =
-        span::members(second).map(|(key, value)| (span::unescape(key), key, value)).collect();
-    let index: Option<HashMap<&[u8], usize>> = (others.len() > FEW_MEMBERS)
-        .then(|| others.iter().enumerate().map(|(at, (name, ..))| (&name[..], at)).collect());
-    // Where a name is repeated, this is its last member.
-    let find = |name: &[u8]| match &index {
-        Some(index) => index.get(name).copied(),
-        None => others.iter().rposition(|(other, ..)| **other == *name),
-    };
-    let mut shared = vec![false; others.len()];
-    out.push(b'{');
-    for (key, mut value) in span::members(first) {
-        if let Some(at) = find(&span::unescape(key)) {
-            shared[at] = true;
-            value = if winner == Winner::Second { others[at].2 } else { value };
-        }
-        write_member(out, key, value);
-    }
-    for (at, (name, key, value)) in others.iter().enumerate() {
-        if !shared[at] && find(name) == Some(at) {
-            write_member(out, key, value);
-        }
-    }
-    close(out, b'}');
-}
-
-#[inline]
-fn write_member(out: &mut Vec<u8>, key: &[u8], value: &[u8]) {
-    out.extend_from_slice(key);
-    out.push(b':');
-    span::write_compact(out, value);
-    out.push(b',');
 }

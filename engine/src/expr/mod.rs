@@ -9,6 +9,7 @@ mod condition;
 mod cursor;
 mod escape;
 mod fields;
+mod join;
 mod json_template;
 mod like;
 mod operands;
@@ -21,12 +22,15 @@ mod template;
 mod tests;
 pub mod time;
 
+use flumen_codecs::json::PathError;
+
 pub use compare::compare;
 pub use condition::Condition;
 pub(crate) use cursor::parse_keys;
 pub use escape::Escape;
 pub(crate) use escape::{scheme_len, text_of};
-pub use fields::{Fields, capture, merge};
+pub use fields::{Fields, capture};
+pub use join::merge;
 pub use json_template::JsonTemplate;
 pub use reference::{Reference, Root};
 pub use scope::{Env, Event, Globals, Http, Page, Scope, Subject, body_value};
@@ -45,6 +49,12 @@ pub struct SyntaxError {
     pub offset: usize,
     /// What is wrong there.
     pub message: String,
+}
+
+impl From<PathError> for SyntaxError {
+    fn from(PathError { offset, message }: PathError) -> Self {
+        Self { offset, message }
+    }
 }
 
 /// Why an expression or a request could not be rendered.

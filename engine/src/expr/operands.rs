@@ -80,6 +80,10 @@ impl Operands {
         Box::new(self.references.iter().flat_map(Reference::references))
     }
 
+    pub fn required(&self) -> impl Iterator<Item = &Reference> {
+        self.references.iter().flat_map(Reference::required)
+    }
+
     pub fn fold(&self, globals: &Globals) -> Self {
         Self::new(self.references.iter().map(|reference| reference.fold(globals)).collect())
     }

@@ -95,6 +95,9 @@ impl Digest<'_> {
     /// Adds a value that stands at or under `key`.
     fn add_value(&mut self, node: &Node, key: &str) {
         node.name.hash(&mut self.hasher);
+        if node.name.contains("{{") {
+            self.needs.extend(self.reader.needs(&node.key_as_value()));
+        }
         match &node.value {
             Value::Array(inner) | Value::Table(inner) => {
                 inner.iter().for_each(|inner| self.add_value(inner, key))

@@ -7,6 +7,7 @@
 
 mod auth;
 mod connection;
+mod expressions;
 mod identity;
 mod input;
 mod keys;
@@ -24,6 +25,7 @@ mod response;
 mod running;
 mod schema;
 mod scope;
+mod secrets;
 mod shape;
 mod source;
 mod step;
@@ -39,8 +41,10 @@ use std::path::{Path, PathBuf};
 use self::node::Node;
 use self::outline::Layout;
 pub use self::problem::Diagnostics;
+pub(crate) use self::problem::closest;
 use self::problem::{Problem, either};
 use self::reader::{Reader, Stage};
+pub(crate) use self::response::format_name;
 pub use self::running::{Blocks, Incomplete};
 pub use self::schema::schema;
 use self::scope::Rows;

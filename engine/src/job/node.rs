@@ -133,12 +133,18 @@ impl Node {
         self.get(name).map_or(&[], Self::items)
     }
 
+    /// This node and all under it.
+    pub fn descendants(&self) -> Vec<&Self> {
+        let inner = match &self.value {
+            Value::Array(inner) | Value::Table(inner) => inner.as_slice(),
+            _ => &[],
+        };
+        std::iter::once(self).chain(inner.iter().flat_map(Self::descendants)).collect()
+    }
+
     /// The single values at or under this node.
     pub fn leaves(&self) -> Vec<&Self> {
-        match &self.value {
-            Value::Array(inner) | Value::Table(inner) => inner.iter().flat_map(Self::leaves).collect(),
-            _ => vec![self],
-        }
+        self.descendants().into_iter().filter(|node| node.scalar().is_some()).collect()
     }
 
     /// The deepest node along a dotted path such as `tls.ca`.

@@ -41,6 +41,12 @@ impl Reader<'_> {
                 "no rows reach this output",
                 "a `send` emits rows only with `fields`, and a `capture` none; remove `[output]`",
             );
+        } else if self.overrides.output.is_some() && !rows.exist() {
+            self.error(
+                None,
+                "no rows reach `--output`",
+                "a `send` emits rows only with `fields`, and a `capture` none; leave it out",
+            );
         }
         let output = self.claimed(
             node.unwrap_or(&blank),

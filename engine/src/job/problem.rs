@@ -1,5 +1,6 @@
 //! What is wrong with a job, and how that is shown.
 
+use std::cell::LazyCell;
 use std::fmt;
 use std::ops::Range;
 
@@ -71,11 +72,12 @@ impl Diagnostics {
         // A connection's defaults are checked once for each step that inherits them.
         problems.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
         problems.dedup();
+        let redacted: Vec<_> = sources.iter().map(|source| LazyCell::new(|| redact(&source.text))).collect();
         let diagnostics = problems.into_iter().map(|problem| Diagnostic {
             is_warning: problem.is_warning,
             message: problem.message,
             help: problem.help,
-            quote: problem.span.map(|span| Quote::new(&sources[span.file], span)),
+            quote: problem.span.map(|span| Quote::new(&sources[span.file], &redacted[span.file], span)),
         });
         Self(diagnostics.collect())
     }
@@ -123,7 +125,7 @@ impl Diagnostic {
 }
 
 impl Quote {
-    fn new(source: &Source, span: Span) -> Self {
+    fn new(source: &Source, redacted: &str, span: Span) -> Self {
         let text = source.text.as_str();
         let (start, end) = match span.inside {
             Some((from, to)) => {
@@ -135,7 +137,7 @@ impl Quote {
         let start = text.floor_char_boundary(start.min(text.trim_end().len()));
         let line_start = text[..start].rfind('\n').map_or(0, |at| at + 1);
         let line_index = text[..start].matches('\n').count();
-        let line = redact(text).lines().nth(line_index).unwrap_or_default().trim_end().to_owned();
+        let line = redacted.lines().nth(line_index).unwrap_or_default().trim_end().to_owned();
         // Hiding keeps the number of characters, but not of bytes.
         let in_line = |at: usize| {
             let column = text[line_start..text.ceil_char_boundary(at)].chars().count();
@@ -185,7 +187,7 @@ pub(super) fn either<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
 }
 
 /// The candidate that `wrong` is most likely a misspelling of.
-pub(super) fn closest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn closest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |name: &str| name.to_lowercase().replace(['_', '-', ' '], "");
     let wrong = plain(wrong);
     let distances = candidates.into_iter().map(|name| (strsim::osa_distance(&wrong, &plain(name)), name));

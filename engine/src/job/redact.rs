@@ -78,12 +78,15 @@ pub(super) fn redact(text: &str) -> String {
     if let Some(start) = value {
         hide_value(text, start..text.len(), &path, &mut hidden);
     }
-    let within = |ranges: &[Range<usize>], at| ranges.iter().any(|range| range.contains(&at));
+    let mut covers = vec![None; text.len()];
+    for (ranges, cover) in [(hidden, '*'), (comments, ' ')] {
+        for range in ranges {
+            covers.get_mut(range).unwrap_or_default().fill(Some(cover));
+        }
+    }
     let shown = text.char_indices().map(|(at, character)| match character {
         '\n' | '\r' => character,
-        _ if within(&comments, at) => ' ',
-        _ if within(&hidden, at) => '*',
-        _ => character,
+        _ => covers[at].unwrap_or(character),
     });
     shown.collect()
 }

@@ -10,7 +10,7 @@ use super::reader::Reader;
 use super::scope::Sees;
 use super::step::Place;
 use crate::exchange::plan::{BookmarkPlan, Format, Poll, RecordsPath, ResponsePlan, Save, StreamPlan};
-use crate::expr::{Fields, SyntaxError};
+use crate::expr::Fields;
 
 pub(super) const FORMATS: [(&str, Option<Format>); 10] = [
     ("auto", None),
@@ -25,6 +25,11 @@ pub(super) const FORMATS: [(&str, Option<Format>); 10] = [
     ("binary", Some(Format::Binary)),
 ];
 
+/// The `format` that gives this one.
+pub(crate) fn format_name(format: Option<Format>) -> &'static str {
+    FORMATS.iter().find(|(_, known)| *known == format).map_or("", |(name, _)| name)
+}
+
 impl Reader<'_> {
     pub fn response(&self, place: &Place) -> ResponsePlan {
         let step = place.step;
@@ -38,7 +43,7 @@ impl Reader<'_> {
             format: place.format,
             records: self.get(step, "records", |_, node| self.records(node, place.format)),
             whole_page: !self.get(step, "split", Self::flag).unwrap_or(true),
-            columns: step.get("columns").map(|_| self.list(step, "columns", Self::text)),
+            columns: step.get("columns").map(|node| self.columns(node)),
             delimiter: self.get(step, "delimiter", Self::delimiter),
             skip_lines: self.get(step, "skip_lines", Self::count),
             encoding: self.get(step, "encoding", Self::encoding),
@@ -74,8 +79,7 @@ impl Reader<'_> {
             Some(Format::Xml) => &["columns"],
             _ => &[],
         };
-        let name = FORMATS.iter().find(|(_, format)| *format == place.format).map_or("", |(name, _)| name);
-        let when = format!("with `format = \"{name}\"`");
+        let when = format!("with `format = \"{}\"`", format_name(place.format));
         self.refuse(
             step,
             refused,
@@ -96,11 +100,7 @@ impl Reader<'_> {
     fn records(&self, node: &Node, format: Option<Format>) -> Option<RecordsPath> {
         let text = self.text(node)?;
         match (text.starts_with(['/', '(']) || text.starts_with("./"), format) {
-            (true, None | Some(Format::Xml)) => {
-                let path = XPath::parse(&text)
-                    .map_err(|error| SyntaxError { offset: error.offset, message: error.message });
-                self.syntax(node, path).map(RecordsPath::Xml)
-            }
+            (true, None | Some(Format::Xml)) => self.syntax(node, XPath::parse(&text)).map(RecordsPath::Xml),
             (true, _) => self.fail(
                 node.span,
                 "`records` is an XPath, and `format` is not XML",
@@ -113,6 +113,17 @@ impl Reader<'_> {
             ),
             (false, _) => self.json_path(node).map(RecordsPath::Json),
         }
+    }
+
+    fn columns(&self, node: &Node) -> Vec<String> {
+        let mut names = Vec::new();
+        for (item, name) in node.items().iter().filter_map(|item| Some((item, self.text(item)?))) {
+            if names.contains(&name) {
+                self.error(item.span, format!("two columns are called `{name}`"), "give each its own name");
+            }
+            names.push(name);
+        }
+        names
     }
 
     fn fields(&self, node: &Node, sees: &Sees) -> Option<Fields> {

@@ -1,5 +1,6 @@
 //! A job's files: reading them, and joining those that one includes.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -30,16 +31,17 @@ impl Source {
     /// Reads a file. `named_at` is where another file includes it.
     pub fn read(path: &Path, named_at: Option<Span>) -> Result<Self, Problem> {
         let label = path.display().to_string();
-        let text = fs::read_to_string(path).map_err(|error| {
-            let problem = Problem::new(named_at, format!("cannot read {label}: {error}"));
-            match error.kind() {
-                std::io::ErrorKind::InvalidData => problem.help("save the file as UTF-8"),
-                _ if named_at.is_some() => {
-                    problem.help("the path starts from the folder of the file that includes it")
-                }
-                _ => problem.help("give the path of a job file; `flumen init URL` writes a new one"),
-            }
+        let unread = |why: &dyn Display| Problem::new(named_at, format!("cannot read {label}: {why}"));
+        let bytes = fs::read(path).map_err(|error| {
+            unread(&error).help(match named_at {
+                Some(_) => "the path starts from the folder of the file that includes it",
+                None => "give the path of a job file; `flumen init URL` writes a new one",
+            })
         })?;
+        // A byte order mark wins, as in the UTF-16 that `>` writes in Windows PowerShell.
+        let (text, _, false) = encoding_rs::UTF_8.decode(&bytes) else {
+            return Err(unread(&"it is not UTF-8 text").help("save the file as UTF-8"));
+        };
         let dir = path.parent().unwrap_or(Path::new(""));
         Ok(Self { identity: fs::canonicalize(path).ok(), ..Self::new(label, dir, &text) })
     }

@@ -1,4 +1,4 @@
-//! Variables: their values, what depends on them, and which are secrets.
+//! Variables: their values, and what depends on them.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,6 @@ use super::node::{Node, Value};
 use super::problem::{Problem, closest};
 use super::reader::{Reader, Stage};
 use crate::expr::{Condition, Reference, Root, Template};
-use crate::secret::{self, Secret, is_credential_name, is_secret_name};
 
 /// Something outside the job's text that a setting's value depends on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,7 +85,7 @@ impl Reader<'_> {
         needs
     }
 
-    fn add_needs(&self, node: &Node, needs: &mut BTreeSet<Need>) {
+    pub fn add_needs(&self, node: &Node, needs: &mut BTreeSet<Need>) {
         for reference in node.leaves().into_iter().flat_map(references) {
             let name = reference.name().unwrap_or_default();
             let need = match reference.root() {
@@ -119,87 +118,19 @@ impl Reader<'_> {
         !later.is_empty()
             && self.needs(node).iter().any(|need| matches!(need, Need::Var(name) if later.contains(name)))
     }
-
-    /// Has the credentials that are written in the job, and all that feeds any credential, masked from now on.
-    /// Gives what feeds those that are surely credentials.
-    pub fn hide_secrets(&self) -> BTreeSet<Need> {
-        let (mut feeds, mut sure) = (BTreeSet::new(), BTreeSet::new());
-        for credential in credentials(self.root) {
-            self.add_needs(credential, &mut feeds);
-            if is_credential_name(&credential.name) || !is_secret_name(&credential.name) {
-                self.add_needs(credential, &mut sure);
-            }
-            for leaf in credential.leaves() {
-                if let Value::Text(text) | Value::Number(text) = &leaf.value
-                    && !text.contains("{{")
-                {
-                    Secret::new(text.clone());
-                }
-            }
-        }
-        let named = self.globals.vars.iter().filter(|(name, _)| is_secret_name(name));
-        for (name, value) in named.filter(|(_, value)| span::kind(value) == span::Kind::String) {
-            if is_credential_name(name) { hide_json(value) } else { secret::register(&span::text(value)) }
-        }
-        for need in &feeds {
-            match need {
-                Need::Var(name) => self.globals.vars.get(name).into_iter().for_each(|value| hide_json(value)),
-                Need::Env(name) => drop(self.globals.env.get(name).map(Secret::new)),
-                Need::Run => {}
-            }
-        }
-        // A capture is not among the variables yet, and is hidden once it has run.
-        let is_capture =
-            |need: &Need| matches!(need, Need::Var(name) if !self.globals.vars.contains_key(name));
-        sure.extend(feeds.into_iter().filter(is_capture));
-        sure
-    }
 }
 
 /// The references in a single value, whichever language it is written in.
 fn references(node: &Node) -> Vec<Reference> {
     let text = node.scalar().filter(|text| ["var", "env", "run"].iter().any(|root| text.contains(root)));
-    let parsed = text.and_then(|text| match node.name.as_str() {
-        "where" | "until" | "when" => Some(Condition::parse(text).ok()?.references().cloned().collect()),
-        _ if text.contains("{{") => Some(Template::parse(text).ok()?.references().cloned().collect()),
-        _ => Some(vec![Reference::parse(text).ok()?]),
-    });
-    parsed.unwrap_or_default()
-}
-
-/// The settings that hold a credential.
-fn credentials(root: &Node) -> Vec<&Node> {
-    #[rustfmt::skip]
-    const KEYS: &[&str] = &[
-        "password", "token", "value", "client_secret", "refresh_token", "private_key", "key_json", "ca_password",
-        "identity_password",
-    ];
-    let mut found = Vec::new();
-    for owner in root.entries_of("connections").iter().chain(root.items_of("step")) {
-        let jwt = owner.get("auth").and_then(|auth| auth.get("jwt"));
-        let tables = ["auth", "tls", "proxy"].iter().filter_map(|key| owner.get(key)).chain(jwt);
-        found.extend(tables.flat_map(Node::entries).filter(|entry| KEYS.contains(&entry.name.as_str())));
-
-        let params = owner.get("auth").and_then(|auth| auth.get("params"));
-        let parts = ["headers", "query", "matrix", "form", "json"]
-            .iter()
-            .filter_map(|key| owner.get(key))
-            .chain(params);
-        for part in parts {
-            // In a document, `key` nearly always names a field or an entry.
-            let is_secret =
-                |leaf: &&Node| is_secret_name(&leaf.name) && (part.name != "json" || leaf.name != "key");
-            found.extend(part.leaves().into_iter().filter(is_secret));
+    let Some(text) = text else { return Vec::new() };
+    // A parameter or variable may have one of these names too.
+    let may_be_condition = matches!(node.name.as_str(), "where" | "until" | "when");
+    match may_be_condition.then(|| Condition::parse(text)) {
+        Some(Ok(condition)) => condition.references().cloned().collect(),
+        _ if text.contains("{{") => {
+            Template::parse(text).iter().flat_map(Template::references).cloned().collect()
         }
-    }
-    found
-}
-
-fn hide_json(value: &[u8]) {
-    match span::kind(value) {
-        span::Kind::Object => span::members(value).for_each(|(_, member)| hide_json(member)),
-        span::Kind::Array => span::elements(value).for_each(hide_json),
-        span::Kind::String | span::Kind::Number => drop(Secret::new(span::text(value).into_owned())),
-        span::Kind::Null | span::Kind::Bool => {}
+        _ => Vec::from_iter(Reference::parse(text)),
     }
 }

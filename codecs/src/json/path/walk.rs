@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use crate::json::span::{self, skip_space, skip_string, skip_value};
+use crate::short;
 
 /// A member's key, with its quotes, and its value. An element's key is empty.
 pub(super) type Child<'a> = (&'a [u8], &'a [u8]);
@@ -81,8 +82,7 @@ pub(super) fn descend<'a>(
                 let Some(Open { start, key, first_child }) = open.pop() else { break };
                 if byte == b'}' {
                     drop_shadowed(&mut children, first_child, |lost| {
-                        let start = lost.as_ptr().addr() - value.as_ptr().addr();
-                        shadowed.push(start..start + lost.len());
+                        shadowed.push(short::place(value, lost))
                     });
                 }
                 let base = out.len();

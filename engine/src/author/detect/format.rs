@@ -62,20 +62,6 @@ pub fn has_records(sample: &Sample) -> bool {
                 || sample.waited >= PATIENCE && has_some())
 }
 
-pub(super) fn name(format: Format) -> &'static str {
-    match format {
-        Format::Json => "json",
-        Format::Ndjson => "ndjson",
-        Format::Sse => "sse",
-        Format::Csv => "csv",
-        Format::Lines => "lines",
-        Format::Xml => "xml",
-        Format::Text => "text",
-        Format::HtmlText => "html_text",
-        Format::Binary => "binary",
-    }
-}
-
 /// The body as valid JSON. Of one that goes on or is cut short, that is its start with every open bracket closed.
 pub(super) fn document(sample: &Sample) -> Option<Cow<'_, [u8]>> {
     if let Some(Ok(whole)) = sample.is_whole.then(|| json::validate(&sample.body, &Limits::default())) {

@@ -20,6 +20,7 @@ pub(super) use self::records::Records;
 use super::draft::{Table, Value};
 use crate::exchange::Sample;
 use crate::exchange::plan::Format;
+use crate::job::format_name;
 use crate::secret;
 
 /// How many records are looked at for their fields.
@@ -94,8 +95,8 @@ impl Detection {
 
     /// Adds what was found to a step. With a `guard`, the step also fails when that condition holds.
     pub fn write(&self, step: &mut Table, guard: Option<&str>) {
-        if let Some(format) = self.format.filter(|_| self.is_mislabelled) {
-            step.add("format", format::name(format));
+        if self.is_mislabelled {
+            step.add("format", format_name(self.format));
         }
         if let Some(records) = &self.records {
             step.add("records", Value::literal(records));
@@ -132,7 +133,7 @@ impl Detection {
     /// What was chosen, in a line.
     pub fn describe(&self) -> String {
         let format = self.format.map_or("one value, neither JSON nor lines".into(), |format| {
-            format!("format {}", format::name(format))
+            format!("format {}", format_name(Some(format)))
         });
         let records = match &self.records {
             _ if !self.rivals.is_empty() => "several lists".into(),

@@ -1,15 +1,10 @@
 //! The records of an XML page, and its signs of more.
 
 use flumen_codecs::Limits;
-use flumen_codecs::xml::{Document, XPath};
+use flumen_codecs::xml::{self, Document, XPath};
 
-/// Paths to records, each with what must match for it: Atom, RSS, and a root whose children are all alike.
-const RECORDS: [(&str, &str); 3] = [
-    ("/feed/entry", "/feed/entry"),
-    ("/rss/channel/item", "/rss/channel/item"),
-    ("/*/*", "/*[count(*) > 1][not(@id)][not(*[name() != name(../*[1])])]"),
-];
-
+/// The records of Atom and RSS.
+const FEEDS: [&str; 2] = ["/feed/entry", "/rss/channel/item"];
 /// As in Atom and OData, OpenSearch, S3, Azure and OAI-PMH.
 const SIGNS: [&str; 7] = [
     "/*/*[@rel='next']/@href",
@@ -31,10 +26,17 @@ pub(super) struct Page {
 
 impl Page {
     pub fn of(body: &[u8]) -> Option<Self> {
-        let document = Document::parse(str::from_utf8(body).ok()?, &Limits::default()).ok()?;
-        let finds = |path: &str| XPath::parse(path).is_ok_and(|path| document.value(&path, false).is_some());
+        let text = xml::decode(body).ok()?;
+        let document = Document::parse(&text, &Limits::default()).ok()?;
+        let value = |path: &str| document.value(&XPath::parse(path).ok()?, false);
+        let finds = |path: &str| value(path).is_some();
+        // Looked up once: within the predicate, each child would list all the others.
+        let first = String::from_utf8(value("name(/*/*[1])")?).ok()?;
+        let has_like_children = || finds(&format!("/*[count(*) > 1][not(@id)][not(*[name() != {first}])]"));
+        let records =
+            FEEDS.into_iter().find(|path| finds(path)).or_else(|| has_like_children().then_some("/*/*"));
         Some(Self {
-            records: RECORDS.into_iter().find(|(_, test)| finds(test)).map(|(path, _)| path.into()),
+            records: records.map(Into::into),
             more: SIGNS.into_iter().find(|sign| finds(sign)).map(|sign| format!("{sign} IS NOT EMPTY")),
         })
     }

@@ -1,5 +1,7 @@
 //! curl commands.
 
+use std::collections::HashSet;
+
 use super::body::FORM;
 use super::location::{encode, shown};
 use super::request::Request;
@@ -81,6 +83,12 @@ impl Command {
                 _ => options.push(("url".to_owned(), word.clone())),
             }
         }
+        // Of an option that curl does not add up, the last counts.
+        let mut seen = HashSet::new();
+        let adds_up = |name: &str| is_body(name) || ["cookie", "header", "url", "url-query"].contains(&name);
+        options.reverse();
+        options.retain(|(name, _)| adds_up(name) || seen.insert(name.clone()));
+        options.reverse();
         let command = Self(options);
         command.url().ok_or_else(|| Error("the curl command has no URL".into()))?;
         Ok(command)

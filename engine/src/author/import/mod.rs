@@ -28,6 +28,7 @@ use self::names::{Unique, plain};
 use self::node::Node;
 use self::request::Request;
 use super::draft::{Draft, one_line};
+use crate::job::closest;
 use crate::net::Url;
 use crate::secret::pattern;
 
@@ -154,11 +155,9 @@ impl Definition {
     }
 
     fn suggest(&self, name: &str) -> String {
-        let wrong = plain(name);
-        let distance = |operation: &Operation| strsim::osa_distance(&wrong, &plain(operation.short_name()));
-        let closest = self.operations.iter().min_by_key(|operation| distance(operation));
-        let closest = closest.filter(|operation| distance(operation) * 3 <= wrong.len());
-        match closest.map_or_else(|| self.list(name), |closest| vec![closest]) {
+        let meant = closest(name, self.operations.iter().map(Operation::short_name));
+        let meant = self.operations.iter().find(|operation| Some(operation.short_name()) == meant);
+        match meant.map_or_else(|| self.list(name), |meant| vec![meant]) {
             likely if likely.is_empty() => "see the names with --list".into(),
             likely => format!("did you mean {}?", either(&likely)),
         }
@@ -177,7 +176,7 @@ impl Definition {
                 commands[operation.place[0]].fill(&mut request);
             }
         }
-        Ok(request.finish())
+        Ok(request.finish(|_| ()))
     }
 }
 
@@ -259,8 +258,15 @@ impl Operation {
     }
 }
 
-/// A job that sends this request, with references to the environment in place of its secrets.
-pub fn from_request(method: &str, url: &str, headers: &[(String, String)], body: Option<&str>) -> Imported {
+/// A job that sends this request, with references to the environment in place of its secrets. `complete`
+/// adds to it, and repeats no secret either.
+pub fn from_request(
+    method: &str,
+    url: &str,
+    headers: &[(String, String)],
+    body: Option<&str>,
+    complete: impl FnOnce(&mut Draft),
+) -> Imported {
     let mut request = Request::new(method);
     request.locate(&url.into());
     for (name, value) in headers {
@@ -269,7 +275,7 @@ pub fn from_request(method: &str, url: &str, headers: &[(String, String)], body:
     if let Some(body) = body {
         request.text_body(&body.into(), body::FORM);
     }
-    request.finish()
+    request.finish(complete)
 }
 
 /// Whether a line of `text` runs curl, with or without a prompt before it.

@@ -9,7 +9,7 @@ use super::names::{Unique, identifier};
 use super::secrets::{Secrets, masked};
 use super::{Imported, Text, brief};
 use crate::author::draft::{Draft, Table, Value, literal, one_line};
-use crate::secret::is_secret;
+use crate::secret::{MASK, is_secret};
 
 /// The value of a variable for which the source has none.
 pub(super) const PLACEHOLDER: &str = "CHANGE_ME";
@@ -186,7 +186,8 @@ impl Request {
         ["GET", "HEAD", "OPTIONS", "TRACE", "QUERY"].contains(&self.method.as_str())
     }
 
-    pub fn finish(mut self) -> Imported {
+    /// The job, with what `complete` adds to it.
+    pub fn finish(mut self, complete: impl FnOnce(&mut Draft)) -> Imported {
         if Method::try_from(self.method.as_str()).is_err() {
             self.note("the method is not one that HTTP allows; GET stands in for it");
             self.method = "GET".into();
@@ -196,6 +197,12 @@ impl Request {
         draft.connection.add_table("auth", self.auth.take().unwrap_or_default());
         draft.connection.append(std::mem::take(&mut self.connection));
         draft.vars = self.used_vars(&draft);
+        complete(&mut draft);
+        for (secret, reference) in self.secrets.distinctive() {
+            draft.substitute(secret, reference);
+            self.title = self.title.replace(secret, MASK);
+            self.notes = self.notes.iter().map(|note| note.replace(secret, MASK)).collect();
+        }
 
         let toml = draft.to_string();
         let in_force: Vec<_> = toml.lines().filter(|line| !line.starts_with('#')).collect();

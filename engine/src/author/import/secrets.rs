@@ -1,5 +1,6 @@
 //! Replaces the secrets in imported text, and names the environment variables that stand for them.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexSet;
@@ -49,6 +50,20 @@ impl Secrets {
     /// The value of a header, parameter or variable, without its secrets.
     pub fn guard(&mut self, name: &str, value: &Text) -> Text {
         if is_secret(name, value.outline()) { self.hide(name, value) } else { self.scrub(value) }
+    }
+
+    /// The secrets whose text, if it stands elsewhere too, is there by no chance: each with its reference, the
+    /// longest first. Hiding a word such as `data` wherever it stands would break the job and give the word away.
+    pub fn distinctive(&self) -> Vec<(&str, &str)> {
+        let is_distinctive = |text: &str| {
+            let is_mixed = text.contains(char::is_alphabetic) && text.contains(char::is_numeric);
+            text.len() >= if is_mixed { 6 } else { 16 }
+        };
+        let known =
+            self.known.iter().filter_map(|((_, value), variable)| value.literal().zip(variable.lone()));
+        let mut found: Vec<_> = known.filter(|(text, _)| is_distinctive(text)).collect();
+        found.sort_unstable_by_key(|&(text, reference)| (Reverse(text.len()), reference));
+        found
     }
 
     /// Any text, without the secrets that are named or recognisable inside it.

@@ -326,3 +326,16 @@ fn operations_are_filtered_and_picked() {
     assert!(picked(Some("listPet")).unwrap_err().ends_with("did you mean `listPets`?"));
     assert!(picked(None).unwrap_err().contains("--pick"));
 }
+
+#[test]
+fn a_secret_is_hidden_where_it_is_repeated_without_a_name() {
+    assert_has(
+        "curl 'https://a.test/bot7:hunter2/data?k=7%3Ahunter2' -H 'X-Api-Key: 7:hunter2' -H 'X-Session: data'",
+        &["/bot{{ env.API_KEY | raw }}/data", r#"k = "{{ env.API_KEY }}""#],
+    );
+}
+
+#[test]
+fn the_last_of_a_repeated_curl_option_counts() {
+    assert_has("curl https://a.test -m 1 -A x -m 9 -A y", &[r#"total = "9000ms""#, r#"user-agent = "y""#]);
+}

@@ -86,8 +86,7 @@ impl Text {
 
     /// The range of `part`, which is a slice of the outline.
     pub(super) fn range_of(&self, part: &[u8]) -> Range<usize> {
-        let start = part.as_ptr().addr() - self.outline.as_ptr().addr();
-        start..start + part.len()
+        flumen_codecs::short::place(self.outline.as_bytes(), part)
     }
 
     /// The text of `part`, which is a slice of the outline.

@@ -12,7 +12,7 @@ use super::compare::{as_bool, equal, order};
 use super::like::Pattern;
 use super::operands::{Operands, Values};
 use super::placeholder::is_null;
-use super::{Error, Globals, References, Scope, SyntaxError, each_item};
+use super::{Error, Globals, Reference, References, Scope, SyntaxError, each_item};
 
 /// A test of values, such as `status = 'open' AND $.total > 100`.
 ///
@@ -131,7 +131,16 @@ impl Condition {
         self.operands.references()
     }
 
-    /// Puts in what `globals` already knows, as [`Reference::fold`](super::Reference::fold) does.
+    /// Whether one of its [`references`](Self::references) must have a value: no `default` or `optional` covers
+    /// it, and the condition does not ask whether it is set.
+    pub fn requires(&self, reference: &Reference) -> bool {
+        let is_same =
+            |other: &Reference| (other.root(), other.name()) == (reference.root(), reference.name());
+        !self.root.probes(&|operand| self.operands.get(operand).references().any(is_same))
+            && self.operands.required().any(|required| std::ptr::eq(required, reference))
+    }
+
+    /// Puts in what `globals` already knows, as [`Reference::fold`] does.
     #[must_use]
     pub fn fold(&self, globals: &Globals) -> Self {
         Self { operands: self.operands.fold(globals), ..self.clone() }
@@ -145,14 +154,22 @@ impl std::fmt::Display for Condition {
 }
 
 impl Node {
+    /// Whether it asks of a `chosen` operand if that is null or empty.
+    fn probes(&self, chosen: &dyn Fn(usize) -> bool) -> bool {
+        match self {
+            Self::All(nodes) | Self::Any(nodes) => nodes.iter().any(|node| node.probes(chosen)),
+            Self::Not(node) => node.probes(chosen),
+            Self::Test { operand, test, .. } => matches!(test, Test::Null | Test::Empty) && chosen(*operand),
+        }
+    }
+
     fn truth(&self, values: &Values) -> Truth {
         match self {
-            Self::All(nodes) => not(any(nodes.iter().map(|node| not(node.truth(values))))),
+            Self::All(nodes) => all(nodes.iter().map(|node| node.truth(values))),
             Self::Any(nodes) => any(nodes.iter().map(|node| node.truth(values))),
             Self::Not(node) => not(node.truth(values)),
             Self::Test { operand, test, negated } => {
-                let passes =
-                    |value: &[u8]| test.truth(*operand, value, values).map(|truth| truth != *negated);
+                let passes = |value: &[u8]| test.truth(*operand, value, *negated, values);
                 // With no match at all, a path is null and empty, and compares true with nothing.
                 let if_none = matches!(test, Test::Null | Test::Empty) && !negated;
                 any_match(values, *operand, if_none, passes)
@@ -162,30 +179,35 @@ impl Node {
 }
 
 impl Test {
-    fn truth(&self, operand: usize, value: &[u8], values: &Values) -> Truth {
-        let lies = |side: Ordering, other: usize| {
+    /// `negated` applies to each match of another operand, so that many matches mean "any" on either side.
+    fn truth(&self, operand: usize, value: &[u8], negated: bool, values: &Values) -> Truth {
+        let signed = |truth: Truth| truth.map(|truth| truth != negated);
+        let lies = |side: Ordering, other: usize, negated: bool| {
             // A literal in quotes is meant as text. Between two headers or CSV cells, digits are numbers.
             let by_value = [operand, other].iter().all(|&index| values.reference(index).written().is_none());
-            any_match(values, other, false, |other| Some(order(value, other, by_value)? == side))
+            any_match(values, other, false, |other| Some((order(value, other, by_value)? == side) != negated))
         };
         let equals = |other: &[u8]| (!is_null(other)).then(|| equal(value, other));
         match self {
-            Self::Null => Some(is_null(value)),
-            Self::Empty => Some(is_empty(value)),
+            Self::Null => signed(Some(is_null(value))),
+            Self::Empty => signed(Some(is_empty(value))),
             _ if is_null(value) => None,
             Self::Truthy => Some(
                 as_bool(&span::unescape(value)).unwrap_or_else(|| !is_empty(value) && !equal(value, b"0")),
             ),
-            Self::Equals(other) => any_match(values, *other, false, equals),
-            Self::Lies(side, other) => lies(*side, *other),
+            Self::Equals(other) => any_match(values, *other, false, |other| signed(equals(other))),
+            Self::Lies(side, other) => lies(*side, *other, negated),
             Self::Between(low, high) => {
-                not(any([lies(Ordering::Less, *low), lies(Ordering::Greater, *high)]))
+                let sides = [lies(Ordering::Less, *low, !negated), lies(Ordering::Greater, *high, !negated)];
+                if negated { any(sides) } else { all(sides) }
             }
-            Self::In(list) => any(list.iter().map(|&item| any(each_item(&read(values, item)).map(equals)))),
-            Self::Like(pattern) => Some(pattern.matches(&span::text(value))),
+            Self::In(list) => {
+                signed(any(list.iter().map(|&item| any(each_item(&read(values, item)).map(equals)))))
+            }
+            Self::Like(pattern) => signed(Some(pattern.matches(&span::text(value)))),
             Self::LikeOperand { pattern, escape } => any_match(values, *pattern, false, |pattern| {
-                (!is_null(pattern))
-                    .then(|| Pattern::new(&span::text(pattern), *escape).matches(&span::text(value)))
+                let matches = || Pattern::new(&span::text(pattern), *escape).matches(&span::text(value));
+                signed((!is_null(pattern)).then(matches))
             }),
         }
     }
@@ -223,6 +245,10 @@ fn any(truths: impl IntoIterator<Item = Truth>) -> Truth {
         }
     }
     otherwise
+}
+
+fn all(truths: impl IntoIterator<Item = Truth>) -> Truth {
+    not(any(truths.into_iter().map(not)))
 }
 
 fn not(truth: Truth) -> Truth {

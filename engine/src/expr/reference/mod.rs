@@ -132,6 +132,14 @@ impl Reference {
         }
     }
 
+    /// Those of its [`references`](Self::references) that no `default` or `optional` covers.
+    pub(super) fn required(&self) -> References<'_> {
+        match &self.source {
+            Source::Template(template) => Box::new(template.required()),
+            _ => self.references(),
+        }
+    }
+
     /// Puts in what `globals` already knows: the environment, the variables it has, and the run's start.
     #[must_use]
     pub fn fold(&self, globals: &Globals) -> Self {

@@ -27,8 +27,7 @@ impl Reference {
         let mut cursor = Cursor::new(text);
         cursor.skip_space();
         if starts_xpath(cursor) && !text.contains("{{") {
-            let path = XPath::parse(text)
-                .map_err(|error| SyntaxError { offset: error.offset, message: error.message })?;
+            let path = XPath::parse(text)?;
             return Ok(Self { text: text.trim().into(), source: Source::Xml(path) });
         }
         let parsed = Self::parse_operand(&mut cursor).and_then(|reference| {

@@ -36,6 +36,8 @@ fn these_are_true() {
         "at > '2026-03-01T00:00:00Z' AND at < bookmark.since",
         "at > {{ bookmark.since | shift('-1h') }} AND at < '{{ run.started }}'",
         "NAME = 'Zoë'",
+        "'b' <= $.tags[*] AND 'a' >= $.tags[*] AND 'a' != $.tags[*] AND 'a' NOT LIKE $.tags[*]",
+        "'a' BETWEEN $.tags[*] AND 'z' AND 'c' NOT IN $.tags[*]",
     ] {
         assert_eq!(truth(condition), Some(true), "{condition}");
     }
@@ -48,6 +50,8 @@ fn these_are_false() {
         "nil = 1 AND n = 1",
         "$.tags[*] = 'c'",
         "$.none[*] = 'c'",
+        "1 <= $.none[*]",
+        "'a' NOT IN $.tags[*]",
         "tags = 'a'",
         "name = '{{ var.trick }}'",
         "name = 0",

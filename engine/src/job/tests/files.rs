@@ -92,6 +92,34 @@ fn each_setup_has_its_own_state() {
 }
 
 #[test]
+fn a_variable_tells_runs_apart_wherever_a_request_has_it() {
+    for request in [
+        "query.until = '{{ var.v }}T00:00:00Z'",
+        "query.where = 'state = \"{{ var.v }}\"'",
+        "json.range.'{{ var.v }}' = { gte = 1 }",
+    ] {
+        let dir = folder(&[("job.toml", &format!("output.path = 'a.csv'\n{}", step(request)))]);
+        let state = |value| {
+            Job::load(dir.path().join("job.toml"), with_vars(&[("v", value)]))
+                .unwrap()
+                .outline()
+                .state
+                .clone()
+        };
+        assert_ne!(state("a"), state("b"), "{request}");
+    }
+}
+
+#[test]
+fn a_job_may_be_utf16() {
+    let dir = folder(&[]);
+    let path = dir.path().join("job.toml");
+    let text = format!("\u{feff}name = 'é'\r\n{}", step(""));
+    fs::write(&path, text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    assert_eq!(Job::load(&path, overrides()).unwrap().outline().name, "é");
+}
+
+#[test]
 fn the_schema_describes_every_key_and_default() {
     let schema: serde_json::Value = serde_json::from_str(&schema()).unwrap();
     let step = &schema["properties"]["step"]["items"];

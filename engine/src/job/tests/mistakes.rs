@@ -29,6 +29,7 @@ fn in_a_first_step() {
         ("limit = inf", "no such number"),
         ("limit = -1", "a whole number"),
         ("limit = [1]", "not a list"),
+        ("columns = ['a', 'b', 'a']", "two columns are called `a`"),
         ("limit = '{{ env.SIZE }}x'", "gives `25x`"),
         ("query = { a.b = 1 }", "needs quotes"),
         ("body = { a = 1 }", "call this key `json`"),
@@ -218,5 +219,26 @@ fn on_the_command_line() {
         (step(""), Overrides { input: Some("absent.csv".into()), ..overrides() }, "after `--input`"),
         (step(""), Overrides { output: Some("sqlite:a.db".into()), ..overrides() }, "names no table"),
         (piped("[output]\npath = 'a.parquet'\nwrite = 'replace'"), replay, "is a replay"),
+        (
+            piped("mode = 'send'"),
+            Overrides { output: Some("a.csv".into()), ..overrides() },
+            "no rows reach `--output`",
+        ),
     ]);
+}
+
+#[test]
+fn a_condition_needs_the_values_that_it_compares() {
+    let filtered = |condition: &str| format!("vars.k = 'a'\n{}", step(&format!("where = \"{condition}\"")));
+    assert_each(
+        filtered,
+        &[
+            ("id > {{ var.since }}", "`since` has no value"),
+            ("name = '{{ env.UNSET }}'", "UNSET is not set"),
+            ("id = var.other OR id IS NULL", "`other` has no value"),
+            ("$.tags[?@.k == '{{ var.k }}'] IS NOT EMPTY", "would not be filled in"),
+        ],
+    );
+    load(&filtered("var.since IS NULL OR id > var.since"));
+    load(&filtered("id > {{ var.since | default(0) }}"));
 }

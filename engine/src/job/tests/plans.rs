@@ -320,3 +320,11 @@ fn mending_a_job_keeps_its_fingerprint() {
         assert_ne!(fingerprint(from, to), original, "{to}");
     }
 }
+
+#[test]
+fn a_placeholder_in_any_path_is_a_part_of_it() {
+    let job =
+        load(&format!("input.path = '-'\nvars.c = 'a b'\n{}", step("fields.x = \"row['{{ var.c }}']\"")));
+    let fields = pipeline(&job).stages.remove(0).step.response.fields.unwrap();
+    assert_eq!(fields.references().map(ToString::to_string).collect::<Vec<_>>(), ["row['a b']"]);
+}

@@ -83,3 +83,23 @@ fn whatever_feeds_a_credential_is_masked() {
     load_with(text, with_vars(&[("c", "fed-by-flag")]));
     assert_eq!(mask("fed-by-default fed-by-flag written-in-a-form just-a-word"), "*** *** *** just-a-word");
 }
+
+#[test]
+fn a_secret_is_masked_in_every_part_of_a_request() {
+    let text = "
+        input.path = '-'
+        [[step]]
+        url = 'https://api.test'
+        json.credentials = { value = 'in-a-holder', account = '{{ var.a }}' }
+        paginate = { type = 'cursor', from = '$.next', next.query.api_key = 'on-page-two' }
+        [[step]]
+        mode = 'send'
+        url = 'https://api.test'
+        batch = { size = 2, wrap = { api_key = 'in-an-envelope', key = 'of-a-field', rows = '{{ batch }}' } }
+    ";
+    load_with(text, with_vars(&[("a", "fed-to-a-holder")]));
+    assert_eq!(
+        mask("in-a-holder fed-to-a-holder on-page-two in-an-envelope of-a-field"),
+        "*** *** *** *** of-a-field"
+    );
+}
