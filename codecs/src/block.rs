@@ -105,6 +105,12 @@ pub struct Rows<'a> {
     rest: &'a [u8],
 }
 
+impl<'a> Rows<'a> {
+    pub(crate) fn new(lines: &'a [u8]) -> Self {
+        Self { rest: lines }
+    }
+}
+
 impl<'a> Iterator for Rows<'a> {
     type Item = &'a [u8];
 

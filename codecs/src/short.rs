@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use wide::u8x16;
 
+/// The room that [`put`] needs after a piece.
+pub const SLACK: usize = 32;
+
 /// Where `piece`, which must be a part of `source`, lies in it.
 #[inline(always)]
 pub fn place(source: &[u8], piece: &[u8]) -> Range<usize> {
@@ -22,6 +25,18 @@ pub fn append(out: &mut Vec<u8>, source: &[u8], range: Range<usize>) {
         }
         _ => out.extend_from_slice(&source[range]),
     }
+}
+
+/// Writes `source[range]` to `out` from `at` on, and returns where it ends. Up to [`SLACK`] bytes after that are
+/// spoilt. Unlike [`append`], it lets the length stay in a register from one piece to the next.
+#[inline(always)]
+pub fn put(out: &mut [u8], at: usize, source: &[u8], range: Range<usize>) -> usize {
+    let len = range.end - range.start;
+    match source.get(range.start..range.start + SLACK) {
+        Some(padded) if len <= SLACK => out[at..at + SLACK].copy_from_slice(padded),
+        _ => out[at..at + len].copy_from_slice(&source[range]),
+    }
+    at + len
 }
 
 /// Whether `source[range]` holds either byte. A short piece is searched with what follows it, in one step.
@@ -71,6 +86,9 @@ mod tests {
             let (piece, mut copy) = (&source[range.clone()], Vec::new());
             append(&mut copy, &source, place(&source, piece));
             assert!(copy == piece && equal(&copy, piece));
+            let mut out = [0; 81 + SLACK];
+            let end = put(&mut out, 1, &source, range.clone());
+            assert_eq!(out[1..end], *piece);
             assert_eq!(contains(&source, range.clone(), 30, 70), range.contains(&30) || range.contains(&70));
             for at in 0..copy.len() {
                 copy[at] ^= 1;

@@ -4,7 +4,7 @@
 use std::arch::x86_64::*;
 use std::sync::LazyLock;
 
-use super::{Kernel, Set, Simd};
+use super::{Set, Simd};
 
 /// Proof that the processor has AVX2, BMI1, BMI2, POPCNT and PCLMULQDQ.
 #[derive(Clone, Copy)]
@@ -21,16 +21,6 @@ impl Avx2 {
                 && is_x86_feature_detected!("pclmulqdq")
         });
         PRESENT.then_some(Self(()))
-    }
-
-    #[inline]
-    pub(super) fn run<K: Kernel>(self, kernel: K) -> K::Output {
-        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt,pclmulqdq")]
-        fn enabled<K: Kernel>(simd: Avx2, kernel: K) -> K::Output {
-            kernel.run(simd)
-        }
-        // SAFETY: `self` proves the features.
-        unsafe { enabled(self, kernel) }
     }
 
     /// The top bit of each byte.
@@ -70,6 +60,17 @@ static PLACES: [[[u8; 8]; 256]; 2] = {
 
 impl Simd for Avx2 {
     type Vector = [__m256i; 2];
+
+    #[inline(always)]
+    fn apart<R>(self, work: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt,pclmulqdq")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { enabled(work) }
+    }
 
     #[inline(always)]
     fn load(self, bytes: &[u8; 64]) -> Self::Vector {

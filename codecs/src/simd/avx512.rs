@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use std::sync::LazyLock;
 
 use super::avx2::Avx2;
-use super::{Kernel, Set, Simd};
+use super::{Set, Simd};
 
 /// Proof that the processor has AVX-512 F, BW and VBMI2, and all that [`Avx2`] needs.
 #[derive(Clone, Copy)]
@@ -21,16 +21,6 @@ impl Avx512 {
             Avx2::new().filter(|_| present).map(Avx512)
         });
         *PRESENT
-    }
-
-    #[inline]
-    pub(super) fn run<K: Kernel>(self, kernel: K) -> K::Output {
-        #[target_feature(enable = "avx512f,avx512bw,avx512vbmi2,avx2,bmi1,bmi2,popcnt,pclmulqdq")]
-        fn enabled<K: Kernel>(simd: Avx512, kernel: K) -> K::Output {
-            kernel.run(simd)
-        }
-        // SAFETY: `self` proves the features.
-        unsafe { enabled(self, kernel) }
     }
 
     #[inline(always)]
@@ -60,6 +50,17 @@ const PLACES: [u8; 64] = {
 
 impl Simd for Avx512 {
     type Vector = __m512i;
+
+    #[inline(always)]
+    fn apart<R>(self, work: impl FnOnce() -> R) -> R {
+        #[inline(never)]
+        #[target_feature(enable = "avx512f,avx512bw,avx512vbmi2,avx2,bmi1,bmi2,popcnt,pclmulqdq")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { enabled(work) }
+    }
 
     #[inline(always)]
     fn load(self, bytes: &[u8; 64]) -> __m512i {
@@ -133,6 +134,30 @@ impl Simd for Avx512 {
             if quarter == 1 && mask.count_ones() <= 32 {
                 break;
             }
+        }
+    }
+
+    #[inline(always)]
+    fn tally(self, up: u64, down: u64) -> __m512i {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let mut sums = _mm512_sub_epi8(_mm512_movm_epi8(down), _mm512_movm_epi8(up));
+            sums = _mm512_add_epi8(sums, _mm512_slli_epi64::<8>(sums));
+            sums = _mm512_add_epi8(sums, _mm512_slli_epi64::<16>(sums));
+            sums = _mm512_add_epi8(sums, _mm512_slli_epi64::<32>(sums));
+            // Each group of eight bytes then needs the totals of those before it.
+            let lasts = _mm512_set4_epi64(
+                0x0f0f_0f0f_0f0f_0f0f,
+                0x0707_0707_0707_0707,
+                0x0f0f_0f0f_0f0f_0f0f,
+                0x0707_0707_0707_0707,
+            );
+            let zero = _mm512_setzero_si512();
+            let mut before = _mm512_alignr_epi64::<7>(_mm512_shuffle_epi8(sums, lasts), self.splat(64));
+            before = _mm512_add_epi8(before, _mm512_alignr_epi64::<7>(before, zero));
+            before = _mm512_add_epi8(before, _mm512_alignr_epi64::<6>(before, zero));
+            before = _mm512_add_epi8(before, _mm512_alignr_epi64::<4>(before, zero));
+            _mm512_add_epi8(sums, before)
         }
     }
 

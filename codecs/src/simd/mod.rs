@@ -1,7 +1,7 @@
 //! Operations on 64 bytes at a time, and the choice of instruction set at run time.
 //!
 //! An algorithm is written once, as a [`Kernel`] over [`Simd`]. All that it calls must be `#[inline(always)]`,
-//! and so no closure, to be compiled with the instructions of the back end that runs it. A *mask* has one bit
+//! closures too, to be compiled with the instructions of the back end that runs it. A *mask* has one bit
 //! for each of the 64 bytes, the lowest for the first.
 
 #[cfg(target_arch = "x86_64")]
@@ -11,6 +11,17 @@ mod avx512;
 mod portable;
 
 use std::sync::LazyLock;
+
+/// Evaluates an expression through [`Simd::apart`].
+macro_rules! apart {
+    ($simd:expr, $work:expr) => {
+        $simd.apart(
+            #[inline(always)]
+            || $work,
+        )
+    };
+}
+pub(crate) use apart;
 
 /// An instruction set that the scanner can run on. All give the same results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,13 +75,13 @@ impl Backend {
         #[cfg(target_arch = "x86_64")]
         {
             if let (Self::Avx512, Some(simd)) = (self, avx512::Avx512::new()) {
-                return simd.run(kernel);
+                return apart!(simd, kernel.run(simd));
             }
             if let (Self::Avx512 | Self::Avx2, Some(simd)) = (self, avx2::Avx2::new()) {
-                return simd.run(kernel);
+                return apart!(simd, kernel.run(simd));
             }
         }
-        portable::Portable.run(kernel)
+        apart!(portable::Portable, kernel.run(portable::Portable))
     }
 }
 
@@ -85,6 +96,10 @@ pub(crate) trait Kernel {
 pub(crate) trait Simd: Copy {
     /// 64 bytes.
     type Vector: Copy;
+
+    /// Compiles `work` as a function of its own, with this back end's instructions. A loop then has all the
+    /// registers to itself.
+    fn apart<R>(self, work: impl FnOnce() -> R) -> R;
 
     fn load(self, bytes: &[u8; 64]) -> Self::Vector;
 
@@ -132,6 +147,28 @@ pub(crate) trait Simd: Copy {
     /// Makes each bit the parity of itself and all below it.
     fn prefix_xor(self, mask: u64) -> u64;
 
+    /// For each byte, 64, plus the bits of `up` and less those of `down`, from the lowest to its own.
+    #[inline(always)]
+    fn tally(self, up: u64, down: u64) -> Self::Vector {
+        const ONES: u64 = 0x0101_0101_0101_0101;
+        /// For each mask of eight bytes, how many of its bits lie at or below each.
+        static COUNTS: [u64; 256] = {
+            let (mut counts, mut mask) = ([0; 256], 1_usize);
+            while mask < 256 {
+                counts[mask] = counts[mask & (mask - 1)] + (ONES << (8 * mask.trailing_zeros()));
+                mask += 1;
+            }
+            counts
+        };
+        let (mut bytes, mut base) = ([0; 64], 64);
+        for (group, bytes) in bytes.as_chunks_mut().0.iter_mut().enumerate() {
+            let (up, down) = (usize::from(up.to_le_bytes()[group]), usize::from(down.to_le_bytes()[group]));
+            let sums = base * ONES + COUNTS[up] - COUNTS[down];
+            (*bytes, base) = (sums.to_le_bytes(), sums >> 56);
+        }
+        self.load(&bytes)
+    }
+
     /// The state that each byte meets, if it starts as the lowest bit of `states` and becomes the next bit
     /// after each of `changes`.
     #[inline(always)]
@@ -177,13 +214,22 @@ pub(crate) fn first(len: usize) -> u64 {
 /// The 64 items from `at` on.
 #[inline(always)]
 pub(crate) fn window<T>(items: &[T], at: usize) -> &[T; 64] {
-    items[at..].first_chunk().expect("buffers have 64 items to spare")
+    assert!(items.len() >= 64 && at <= items.len() - 64, "buffers have 64 items to spare");
+    items[at..].first_chunk().expect("just checked")
 }
 
 /// The 64 items from `at` on, to write to.
 #[inline(always)]
 pub(crate) fn window_mut<T>(items: &mut [T], at: usize) -> &mut [T; 64] {
-    items[at..].first_chunk_mut().expect("buffers have 64 items to spare")
+    assert!(items.len() >= 64 && at <= items.len() - 64, "buffers have 64 items to spare");
+    items[at..].first_chunk_mut().expect("just checked")
+}
+
+/// The bits of `bitmap` from bit `at` on: at least 57, and then zeros.
+#[inline(always)]
+pub(crate) fn bits_from(bitmap: &[u8], at: usize) -> u64 {
+    let bytes = bitmap[at / 8..at / 8 + 8].first_chunk().expect("eight bytes were taken");
+    u64::from_le_bytes(*bytes) >> (at % 8)
 }
 
 /// The places of the bits that are set in a mask, lowest first.

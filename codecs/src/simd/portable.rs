@@ -1,18 +1,41 @@
 //! The back end for any processor.
 
-use wide::{i8x16, u8x16};
+use wide::{i8x16, u8x16, u64x2};
 
-use super::{Bits, Kernel, Set, Simd};
+use super::{Bits, Set, Simd};
 
 #[derive(Clone, Copy)]
 pub(super) struct Portable;
 
-impl Portable {
-    #[inline(never)]
-    pub(super) fn run<K: Kernel>(self, kernel: K) -> K::Output {
-        kernel.run(self)
-    }
+/// How to bring some of eight bytes to the front with no shuffle: each moves down by 1, 2 and 4 places, as the
+/// bits of its distance say, and no two ever meet.
+#[derive(Clone, Copy)]
+struct Moves {
+    /// For each of the three steps, all ones where a byte arrives.
+    arriving: [u64; 3],
+    len: usize,
 }
+
+/// By the mask of the bytes to keep.
+static MOVES: [Moves; 256] = {
+    let (mut table, mut entry) = ([Moves { arriving: [0; 3], len: 0 }; 256], 0);
+    while entry < 256 * 8 {
+        let (mask, mut place) = (entry / 8, entry % 8);
+        if mask >> place & 1 == 1 {
+            let (distance, mut step) = (place - table[mask].len, 0);
+            while step < 3 {
+                if distance >> step & 1 == 1 {
+                    place -= 1 << step;
+                    table[mask].arriving[step] |= 0xff << (8 * place);
+                }
+                step += 1;
+            }
+            table[mask].len += 1;
+        }
+        entry += 1;
+    }
+    table
+};
 
 /// The mask of the bytes for which `test` gives all ones.
 #[inline(always)]
@@ -23,6 +46,11 @@ fn mask(vector: [u8x16; 4], test: impl Fn(u8x16) -> u32) -> u64 {
 
 impl Simd for Portable {
     type Vector = [u8x16; 4];
+
+    #[inline(never)]
+    fn apart<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
 
     #[inline(always)]
     fn load(self, bytes: &[u8; 64]) -> Self::Vector {
@@ -72,9 +100,18 @@ impl Simd for Portable {
 
     #[inline(always)]
     fn compress(self, vector: Self::Vector, mask: u64, out: &mut [u8; 64]) {
-        let bytes = wide::bytemuck::cast::<_, [u8; 64]>(vector);
-        for (slot, place) in out.iter_mut().zip(Bits(mask)) {
-            *slot = bytes[place];
+        let mut len = 0;
+        for (part, masks) in vector.into_iter().zip(mask.to_le_bytes().as_chunks::<2>().0) {
+            let moves = masks.map(|mask| &MOVES[usize::from(mask)]);
+            let mut groups = wide::bytemuck::cast::<_, u64x2>(part);
+            for step in 0..3 {
+                let arriving = u64x2::from_array([moves[0].arriving[step], moves[1].arriving[step]]);
+                groups ^= (groups ^ groups >> (8_u32 << step)) & arriving;
+            }
+            for (group, moves) in groups.to_array().into_iter().zip(moves) {
+                out[len.min(56)..][..8].copy_from_slice(&group.to_le_bytes());
+                len += moves.len;
+            }
         }
     }
 

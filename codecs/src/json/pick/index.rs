@@ -1,50 +1,65 @@
-//! Where the brackets, colons and commas of valid JSON are, so that a walk never looks at the bytes between.
+//! Where the members and elements of valid JSON start and end, so that a walk never looks inside those it passes.
 
 use std::cell::Cell;
 use std::ops::Range;
 
-use wide::u8x16;
-
-use crate::json::scanner::{FOLD, SPACES, STRUCTURE, Strings, WHITESPACE};
-use crate::simd::{Backend, Kernel, Simd, window_mut};
+use crate::json::scanner::{FOLD, Strings, WHITESPACE};
+use crate::simd::{Backend, Kernel, Set, Simd, apart, bits_from, window, window_mut};
 
 /// How many bytes of rows are indexed at once, give or take a row.
 const BATCH: usize = 16 << 10;
-/// The most bytes that are indexed, since an index can be five times their size.
+/// The most bytes that are indexed, since an index can be seven times their size.
 const MAX_LEN: usize = 4 << 20;
+/// The most levels of containers that are indexed.
+const MAX_LEVELS: usize = 16;
+
+/// The structural characters, once [`FOLD`] is set.
+const STRUCTURE: Set = Set::new(b"{}:,");
+/// The whitespace within a line.
+const SPACES: Set = Set::new(b" \t\r");
 
 /// The buffers of an [`Index`].
 #[derive(Default)]
 struct Marks {
     kinds: Vec<u8>,
     offsets: Vec<u32>,
+    ends: Vec<u8>,
 }
 
 thread_local! {
     static SPARE: Cell<Option<Box<Marks>>> = const { Cell::new(None) };
 }
 
-/// The *marks* of some JSON: its structural characters, in order. Past the last there are some that are zero
+/// The *marks* of some JSON: its structural characters, in order. Past the last there are two that are zero
 /// and lie at the end, so that a walk over invalid JSON stops there.
 pub(super) struct Index<'a, 'b> {
     pub(super) bytes: &'a [u8],
     kinds: &'b [u8],
     offsets: &'b [u32],
-    len: usize,
+    /// For each level, `stride` bytes with a bit for each mark: whether it is a comma or the closing bracket of
+    /// a container that lies in so many others.
+    ends: &'b [u8],
+    stride: usize,
     /// Whether there is whitespace between tokens, other than newlines after rows.
     pub(super) spaced: bool,
     /// Whether a key may hold a backslash.
     pub(super) escaped: bool,
 }
 
-/// Calls `visit` with the index of `bytes`, which are rows or one trimmed value, or with none if they are too many.
+/// Calls `visit` with the index of `bytes`, which are rows or one trimmed value, for walks through up to `levels`
+/// containers. There is none if either is too many.
 #[inline]
-pub(super) fn with_index<'a>(backend: Backend, bytes: &'a [u8], visit: impl FnOnce(Option<Index<'a, '_>>)) {
-    if bytes.len() > MAX_LEN {
+pub(super) fn with_index<'a>(
+    backend: Backend,
+    bytes: &'a [u8],
+    levels: usize,
+    visit: impl FnOnce(Option<Index<'a, '_>>),
+) {
+    if bytes.len() > MAX_LEN || levels > MAX_LEVELS {
         return visit(None);
     }
     let mut marks = SPARE.take().unwrap_or_default();
-    visit(Some(backend.run(Indexing { bytes, marks: &mut marks })));
+    visit(Some(backend.run(Indexing { bytes, levels, marks: &mut marks })));
     SPARE.set(Some(marks));
 }
 
@@ -83,68 +98,28 @@ impl<'a> Index<'a, '_> {
         start..end
     }
 
-    /// The mark after the value whose first mark, if it has any, is `mark`.
+    /// Walks the container that opens at `mark` inside `level` others, and returns the mark that closes it.
+    /// `item` is given the marks before and after each member or element. An empty container has one of no bytes.
     #[inline(always)]
-    pub(super) fn skip(&self, mark: usize) -> usize {
-        if self.opens(mark) { self.skip_container(mark) } else { mark }
-    }
-
-    /// The mark after the container that opens at `mark`. Only brackets of its own sort need counting.
-    fn skip_container(&self, mark: usize) -> usize {
-        let opener = self.kinds[mark];
-        let (mut at, mut depth) = (mark + 1, 1);
-        while at < self.len {
-            let (mut openers, mut closers) = (0, 0);
-            for (half, &kinds) in self.kinds[at..at + 32].as_chunks().0.iter().enumerate() {
-                openers |= u8x16::from_array(kinds).simd_eq(u8x16::splat(opener)).to_bitmask() << (16 * half);
-                closers |=
-                    u8x16::from_array(kinds).simd_eq(u8x16::splat(opener + 2)).to_bitmask() << (16 * half);
-            }
-            let mut brackets = openers | closers;
-            while brackets != 0 {
-                let place = brackets.trailing_zeros();
-                depth = depth + 2 * (openers >> place & 1) - 1;
-                if depth == 0 {
-                    return at + place as usize + 1;
-                }
-                brackets &= brackets - 1;
-            }
-            at += 32;
-        }
-        self.len
-    }
-
-    /// Walks the object that opens at `mark`, and returns the mark after it. `member` is given the place of each
-    /// key, with its quotes, and the mark of its colon, and returns the mark after the value.
-    #[inline(always)]
-    pub(super) fn members(
-        &self,
-        mut mark: usize,
-        mut member: impl FnMut(Range<usize>, usize) -> usize,
-    ) -> usize {
-        while self.kinds[mark + 1] == b':' {
-            mark = member(self.between(mark, mark + 1), mark + 1);
-            if self.kinds[mark] != b',' {
-                return self.len.min(mark + 1);
-            }
-        }
-        self.len.min(mark + 2)
-    }
-
-    /// Walks the array that opens at `mark`, and returns the mark after it. `element` is given the mark before
-    /// each element, and returns the mark after it. An empty array has one element of no bytes.
-    #[inline(always)]
-    pub(super) fn elements(&self, mut mark: usize, mut element: impl FnMut(usize) -> usize) -> usize {
+    pub(super) fn items(&self, mut mark: usize, level: usize, mut item: impl FnMut(usize, usize)) -> usize {
+        let ends = &self.ends[level * self.stride..];
         loop {
-            mark = element(mark);
-            if self.kinds[mark] != b',' {
-                return self.len.min(mark + 1);
+            let mut end = mark + 1;
+            let mut bits = bits_from(ends, end);
+            while bits == 0 {
+                end += 56;
+                bits = bits_from(ends, end);
             }
+            end += bits.trailing_zeros() as usize;
+            item(mark, end);
+            if self.kinds[end] != b',' {
+                return end;
+            }
+            mark = end;
         }
     }
 
-    /// Takes the row at `cursor`. If it is a container, `walk` is given its first mark, and returns the mark
-    /// after it.
+    /// Takes the row at `cursor`. If it is a container, `walk` is given its first mark, and returns its last.
     #[inline(always)]
     pub(super) fn next_row(
         &self,
@@ -153,7 +128,7 @@ impl<'a> Index<'a, '_> {
     ) -> Option<&'a [u8]> {
         let start = cursor.offset;
         let end = if self.bytes.get(start)? | FOLD == b'{' && self.opens(cursor.mark) {
-            cursor.mark = walk(cursor.mark);
+            cursor.mark = walk(cursor.mark) + 1;
             self.offsets[cursor.mark - 1] as usize + 1
         } else {
             start + memchr::memchr(b'\n', &self.bytes[start..])?
@@ -172,6 +147,7 @@ pub(super) struct Cursor {
 
 struct Indexing<'a, 'b> {
     bytes: &'a [u8],
+    levels: usize,
     marks: &'b mut Marks,
 }
 
@@ -180,49 +156,117 @@ impl<'a, 'b> Kernel for Indexing<'a, 'b> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> Index<'a, 'b> {
-        let Self { bytes, marks: Marks { kinds, offsets } } = self;
-        let mut strings = Strings::default();
+        let Self { bytes, levels, marks: Marks { kinds, offsets, ends } } = self;
         // Rows end with a newline and hold none. One value may hold some, and is trimmed.
         let spaces = if bytes.ends_with(b"\n") { &SPACES } else { &WHITESPACE };
-        let (mut len, mut base, mut blanks, mut escaped) = (0, 0, 0, false);
-        // Bit 0: the open string holds a backslash. Bit 1: the last byte closed a string that held one.
-        let mut pending = 0;
-        for section in bytes.chunks(BATCH) {
-            if kinds.len() < len + section.len() + 64 {
-                kinds.resize(len + section.len() + 64, 0);
-                offsets.resize(kinds.len(), 0);
+        let mut marker = Marker::default();
+        for section in bytes.chunks(BATCH).chain(bytes.is_empty().then_some(bytes)) {
+            let room = marker.len + section.len() + 128;
+            if kinds.len() < room {
+                kinds.resize(room, 0);
+                offsets.resize(room, 0);
             }
-            let (kinds, offsets) = (&mut kinds[..], &mut offsets[..]);
-            for block in section.chunks(64) {
-                let vector = simd.load_start(block);
-                let (mut quotes, backslashes) = (simd.eq(vector, b'"'), simd.eq(vector, b'\\'));
-                let outside = if strings.has_escapes(backslashes | pending) {
-                    quotes &= !strings.escapes(backslashes, 64);
-                    let inside = strings.inside(simd, quotes);
-                    // The sum carries from a backslash to the quote that closes its string.
-                    let (sum, open) = inside.overflowing_add(backslashes & inside | pending & 1);
-                    let closers = sum & !inside;
-                    let after_key = simd.eq(vector, b':') | simd.one_of(vector, spaces);
-                    escaped |= (closers << 1 | pending >> 1) & after_key != 0;
-                    pending = closers >> 63 << 1 | u64::from(open);
-                    !inside
-                } else {
-                    !strings.inside(simd, quotes)
-                };
-                blanks |= simd.one_of(vector, spaces) & outside;
-                let marks = simd.one_of(simd.or(vector, FOLD), &STRUCTURE) & outside;
-                simd.compress(vector, marks, window_mut(kinds, len));
-                simd.positions(marks, base, window_mut(offsets, len));
-                len += marks.count_ones() as usize;
-                base += 64;
-            }
+            let (kinds, offsets) = (&mut kinds[..room], &mut offsets[..room]);
+            marker = apart!(simd, marker.section(simd, section, spaces, kinds, offsets));
         }
-        if kinds.len() < len + 64 {
-            kinds.resize(len + 64, 0);
-            offsets.resize(len + 64, 0);
-        }
+        let Marker { len, blanks, escaped, .. } = marker;
         *window_mut(kinds, len) = [0; 64];
         offsets[len..len + 2].fill(bytes.len() as u32);
-        Index { bytes, kinds, offsets, len, spaced: blanks != 0, escaped }
+
+        let stride = 8 * (len / 64 + 2);
+        if ends.len() < levels * stride {
+            ends.resize(levels * stride, 0);
+        }
+        let ends = &mut ends[..levels * stride];
+        find_ends(simd, kinds, len, stride, ends);
+        let (kinds, offsets) = (&kinds[..len + 2], &offsets[..len + 2]);
+        Index { bytes, kinds, offsets, ends, stride, spaced: blanks != 0, escaped }
+    }
+}
+
+/// Finds marks.
+#[derive(Clone, Copy, Default)]
+struct Marker {
+    strings: Strings,
+    /// Bit 0: the open string holds a backslash. Bit 1: the last byte closed a string that held one.
+    pending: u64,
+    /// How many marks there are.
+    len: usize,
+    /// The offset of the next block.
+    base: u32,
+    blanks: u64,
+    escaped: bool,
+}
+
+impl Marker {
+    #[inline(always)]
+    fn section<S: Simd>(
+        mut self,
+        simd: S,
+        bytes: &[u8],
+        spaces: &Set,
+        kinds: &mut [u8],
+        offsets: &mut [u32],
+    ) -> Self {
+        let offsets = &mut offsets[..kinds.len()];
+        let (whole, rest) = bytes.as_chunks();
+        for block in whole {
+            self.block(simd, simd.load(block), spaces, kinds, offsets);
+        }
+        if !rest.is_empty() {
+            self.block(simd, simd.load_partial(rest), spaces, kinds, offsets);
+        }
+        self
+    }
+
+    #[inline(always)]
+    fn block<S: Simd>(
+        &mut self,
+        simd: S,
+        vector: S::Vector,
+        spaces: &Set,
+        kinds: &mut [u8],
+        offsets: &mut [u32],
+    ) {
+        let (mut quotes, backslashes) = (simd.eq(vector, b'"'), simd.eq(vector, b'\\'));
+        let spaces = simd.one_of(vector, spaces);
+        // A byte that is escaped lies in a string that holds a backslash.
+        let inside = if backslashes | self.pending != 0 {
+            std::hint::cold_path();
+            quotes &= !self.strings.escapes(backslashes, 64);
+            let inside = self.strings.inside(simd, quotes);
+            // The sum carries from a backslash to the quote that closes its string.
+            let (sum, open) = inside.overflowing_add(backslashes & inside | self.pending & 1);
+            let closers = sum & !inside;
+            self.escaped |= (closers << 1 | self.pending >> 1) & (simd.eq(vector, b':') | spaces) != 0;
+            self.pending = closers >> 63 << 1 | u64::from(open);
+            inside
+        } else {
+            self.strings.inside(simd, quotes)
+        };
+        self.blanks |= spaces & !inside;
+        let marks = simd.one_of(simd.or(vector, FOLD), &STRUCTURE) & !inside;
+        simd.compress(vector, marks, window_mut(kinds, self.len));
+        simd.positions(marks, self.base, window_mut(offsets, self.len));
+        self.len += marks.count_ones() as usize;
+        self.base += 64;
+    }
+}
+
+/// Fills [`Index::ends`] from the first `len` marks. Those past them count as ends.
+#[inline(always)]
+fn find_ends<S: Simd>(simd: S, kinds: &[u8], len: usize, stride: usize, ends: &mut [u8]) {
+    let mut open = 0_isize;
+    for at in (0..=len).step_by(64) {
+        let kinds = simd.load(window(kinds, at));
+        let (openers, closers) = (simd.eq(simd.or(kinds, FOLD), b'{'), simd.eq(simd.or(kinds, FOLD), b'}'));
+        let (either, past) = (closers | simd.eq(kinds, b','), simd.eq(kinds, 0));
+        let depths = simd.tally(openers, closers << 1);
+        let (mut place, mut wanted) = (at / 8, 65 - open);
+        while let Some(mask) = ends.get_mut(place..).and_then(<[u8]>::first_chunk_mut) {
+            *mask = (simd.eq(depths, u8::try_from(wanted).unwrap_or(u8::MAX)) & either | past).to_le_bytes();
+            (place, wanted) = (place + stride, wanted + 1);
+        }
+        open += openers.count_ones() as isize - closers.count_ones() as isize;
     }
 }

@@ -10,7 +10,7 @@ use self::index::{Cursor, batches, with_index};
 pub use self::projection::Projection;
 use self::trie::Node;
 use super::{Key, span};
-use crate::Block;
+use crate::block::{Block, Rows};
 use crate::simd::Backend;
 
 /// Finds the values at several paths at once. It agrees with [`span::get`]: escaped keys match, and of duplicate
@@ -28,13 +28,19 @@ use crate::simd::Backend;
 pub struct Picker {
     paths: Vec<Vec<Key>>,
     root: Node,
+    /// The place of each path that repeats an earlier one, and that one's.
+    repeats: Vec<(usize, usize)>,
+    /// How many containers the longest path leads through.
+    levels: usize,
     backend: Backend,
 }
 
 impl Picker {
     /// A picker for `paths`, which may repeat or lead into each other.
     pub fn new(paths: &[Vec<Key>]) -> Self {
-        Self { paths: paths.to_vec(), root: Node::new(paths), backend: Backend::detect() }
+        let (root, repeats) = Node::new(paths);
+        let levels = paths.iter().map(Vec::len).fold(1, usize::max);
+        Self { paths: paths.to_vec(), root, repeats, levels, backend: Backend::detect() }
     }
 
     /// Runs on `backend` in place of the best one.
@@ -55,11 +61,13 @@ impl Picker {
     /// If `found` has fewer places than there are paths.
     pub fn one<'a>(&self, value: &'a [u8], found: &mut [Option<&'a [u8]>]) {
         let value = value.trim_ascii();
-        with_index(self.backend, value, |index| {
+        with_index(self.backend, value, self.levels, |index| {
             let Some(index) = index else { return self.pick_slowly(value, found) };
             found[..self.paths.len()].fill(None);
-            self.root.enter(&index, 0, found);
-            self.root.found(value, found);
+            if index.opens(0) {
+                self.root.enter(&index, 0, found);
+            }
+            self.complete(value, found);
         });
     }
 
@@ -68,24 +76,35 @@ impl Picker {
     fn each_row<'a>(&self, block: &'a Block, mut visit: impl FnMut(&'a [u8], &[Option<&'a [u8]>], bool)) {
         let found = &mut vec![None; self.paths.len()][..];
         for rows in batches(block.bytes()) {
-            with_index(self.backend, rows, |index| {
+            with_index(self.backend, rows, self.levels, |index| {
                 let Some(index) = index else {
-                    self.pick_slowly(rows.trim_ascii(), found);
-                    return visit(rows.trim_ascii(), found, true);
+                    return Rows::new(rows).for_each(|row| {
+                        self.pick_slowly(row, found);
+                        visit(row, found, true);
+                    });
                 };
                 let mut cursor = Cursor::default();
                 loop {
                     found.fill(None);
                     let walk = |mark| self.root.enter(&index, mark, found);
                     let Some(row) = index.next_row(&mut cursor, walk) else { break };
-                    self.root.found(row, found);
+                    self.complete(row, found);
                     visit(row, found, index.spaced);
                 }
             });
         }
     }
 
-    /// Picks from a value that is too long to index.
+    /// Adds what a walk over `value` does not find.
+    #[inline(always)]
+    fn complete<'a>(&self, value: &'a [u8], found: &mut [Option<&'a [u8]>]) {
+        self.root.found(value, found);
+        for &(repeat, earlier) in &self.repeats {
+            found[repeat] = found[earlier];
+        }
+    }
+
+    /// Picks from a value that has no index.
     fn pick_slowly<'a>(&self, value: &'a [u8], found: &mut [Option<&'a [u8]>]) {
         for (keys, found) in self.paths.iter().zip(found) {
             *found = span::get(value, keys);
@@ -98,22 +117,21 @@ impl Picker {
 pub fn each_member<'a>(block: &'a Block, mut visit: impl FnMut(&'a [u8], &[(&'a [u8], &'a [u8])])) {
     let mut members = Vec::new();
     for rows in batches(block.bytes()) {
-        with_index(Backend::detect(), rows, |index| {
+        with_index(Backend::detect(), rows, 1, |index| {
             let Some(index) = index else {
                 return visit(rows.trim_ascii(), &span::members(rows.trim_ascii()).collect::<Vec<_>>());
             };
             let mut cursor = Cursor::default();
             loop {
                 members.clear();
-                let member = |key, colon| {
-                    let after = index.skip(colon + 1);
-                    members.push((&rows[key], &rows[index.between(colon, after)]));
-                    after
+                let member = |before, after| {
+                    let colon = before + 1;
+                    if index.kind(colon) == b':' {
+                        members
+                            .push((&rows[index.between(before, colon)], &rows[index.between(colon, after)]));
+                    }
                 };
-                let walk = |mark| match index.kind(mark) {
-                    b'{' => index.members(mark, member),
-                    _ => index.skip(mark),
-                };
+                let walk = |mark| index.items(mark, 0, member);
                 let Some(row) = index.next_row(&mut cursor, walk) else { break };
                 visit(row, &members);
             }

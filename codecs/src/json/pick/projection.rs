@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use super::Picker;
+use crate::Block;
 use crate::json::{Key, span};
-use crate::short;
+use crate::short::{self, SLACK};
 use crate::simd::Backend;
-use crate::{Block, BlockBuilder};
+
+const NULL: &[u8] = b"null";
 
 /// Turns each row into a compact object of the values at some paths, with `null` where a path finds nothing.
 ///
@@ -20,9 +22,10 @@ use crate::{Block, BlockBuilder};
 #[derive(Clone, Debug)]
 pub struct Projection {
     picker: Picker,
-    /// The text that comes before each value, and then padding for [`short::append`].
+    /// The text that comes before each value and after the last, and then padding for [`short::put`].
     text: Vec<u8>,
     prefixes: Vec<Range<usize>>,
+    suffix: Range<usize>,
 }
 
 impl Projection {
@@ -36,9 +39,12 @@ impl Projection {
             text.push(b':');
             prefixes.push(start..text.len());
         }
-        text.extend_from_slice(&[0; 32]);
+        let start = text.len();
+        text.extend_from_slice(if columns.is_empty() { b"{}\n" } else { b"}\n" });
+        let suffix = start..text.len();
+        text.extend_from_slice(&[0; SLACK]);
         let paths: Vec<_> = columns.iter().map(|(_, keys)| keys.clone()).collect();
-        Self { picker: Picker::new(&paths), text, prefixes }
+        Self { picker: Picker::new(&paths), text, prefixes, suffix }
     }
 
     /// Runs on `backend` in place of the best one.
@@ -49,25 +55,31 @@ impl Projection {
 
     /// One new row for each row of `block`.
     pub fn apply(&self, block: &Block) -> Block {
-        let source = &block.bytes()[..];
-        let values = source.len().min(24 * self.prefixes.len() * block.rows());
-        let mut rows = BlockBuilder::with_capacity((self.text.len() - 30) * block.rows() + values + 32);
+        let (source, text) = (&block.bytes()[..], &self.text[..]);
+        let values = source.len().min(16 * self.prefixes.len() * block.rows());
+        let mut out = vec![0; (text.len() - SLACK) * block.rows() + values + SLACK];
+        let (mut len, mut compact) = (0, Vec::new());
         self.picker.each_row(block, |_, found, spaced| {
-            let out = rows.buffer();
+            let most = found.iter().map(|value| value.map_or(NULL.len(), <[u8]>::len)).sum::<usize>();
+            if out.len() < len + most + text.len() {
+                out.resize(out.len() + out.len() / 4 + most + text.len(), 0);
+            }
+            let (out, mut at) = (&mut out[..], len);
             for (prefix, value) in self.prefixes.iter().zip(found) {
-                short::append(out, &self.text, prefix.clone());
-                match value {
-                    None => out.extend_from_slice(b"null"),
-                    Some(value @ [b'{' | b'[', ..]) if spaced => span::write_compact(out, value),
-                    Some(value) => short::append(out, source, short::place(source, value)),
-                }
+                at = short::put(out, at, text, prefix.clone());
+                at = match value {
+                    None => short::put(out, at, NULL, 0..NULL.len()),
+                    Some(value) if spaced && matches!(value, [b'{' | b'[', ..]) => {
+                        compact.clear();
+                        span::write_compact(&mut compact, value);
+                        short::put(out, at, &compact, 0..compact.len())
+                    }
+                    Some(value) => short::put(out, at, source, short::place(source, value)),
+                };
             }
-            if found.is_empty() {
-                out.push(b'{');
-            }
-            out.push(b'}');
-            rows.end_row();
+            len = short::put(out, at, text, self.suffix.clone());
         });
-        rows.finish()
+        out.truncate(len);
+        Block::new(out.into(), block.rows())
     }
 }

@@ -9,26 +9,36 @@ use crate::short;
 /// Where some paths are after the same keys.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Node {
-    /// The paths that end here.
-    ends: Vec<usize>,
+    /// How many keys lead here.
+    level: usize,
+    /// The first path that ends here.
+    end: Option<usize>,
     /// The paths that go on.
     below: Vec<usize>,
     names: Vec<(String, Node)>,
     indexes: Vec<(usize, Node)>,
     /// A hash table of `names`, with linear probing. Its length is a power of two, and most of it is empty.
     table: Vec<Option<Slot>>,
-    /// The names of each length, modulo [`LENGTHS`]. Most keys need no hashing.
-    lengths: [Candidates; LENGTHS],
+    /// The names in each [`class`]. Most keys need no hashing.
+    classes: Classes,
 }
 
-const LENGTHS: usize = 32;
+#[derive(Clone, Debug)]
+struct Classes([Candidates; CLASSES]);
 
-#[derive(Clone, Copy, Debug, Default)]
+const CLASSES: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
 enum Candidates {
-    #[default]
     None,
     One(u8),
     Several,
+}
+
+impl Default for Classes {
+    fn default() -> Self {
+        Self([Candidates::None; CLASSES])
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +57,7 @@ struct Digest {
 impl Digest {
     #[inline(always)]
     fn of(bytes: &[u8], name: Range<usize>) -> Self {
-        let len = name.len();
+        let len = name.end - name.start;
         let tail = match bytes[..name.end].last_chunk() {
             Some(&tail) if len > 0 => u64::from_le_bytes(tail) >> (64 - 8 * len.min(8)),
             _ => bytes[name].iter().rev().fold(0, |tail, &byte| tail << 8 | u64::from(byte)),
@@ -61,22 +71,33 @@ impl Digest {
     }
 }
 
+/// Sorts names by their length and by the byte before their closing quote.
+#[inline(always)]
+fn class(len: usize, last: u8) -> usize {
+    (9 * len + usize::from(last)) % CLASSES
+}
+
 impl Node {
-    pub(super) fn new(paths: &[Vec<Key>]) -> Self {
-        let mut root = Self::default();
+    /// Returns too, for each path that repeats an earlier one, its place and that one's.
+    pub(super) fn new(paths: &[Vec<Key>]) -> (Self, Vec<(usize, usize)>) {
+        let (mut root, mut repeats) = (Self::default(), Vec::new());
         for (path, keys) in paths.iter().enumerate() {
             let mut node = &mut root;
-            for key in keys {
+            for (before, key) in keys.iter().enumerate() {
                 node.below.push(path);
                 node = match key {
                     Key::Name(name) => child(&mut node.names, name),
                     Key::Index(index) => child(&mut node.indexes, index),
                 };
+                node.level = before + 1;
             }
-            node.ends.push(path);
+            match node.end {
+                Some(earlier) => repeats.push((path, earlier)),
+                None => node.end = Some(path),
+            }
         }
         root.fill_tables();
-        root
+        (root, repeats)
     }
 
     fn fill_tables(&mut self) {
@@ -89,7 +110,7 @@ impl Node {
                 at += 1;
             }
             self.table[at & mask] = Some(Slot { digest, name });
-            let candidates = &mut self.lengths[text.len() % LENGTHS];
+            let candidates = &mut self.classes.0[class(text.len(), text.bytes().last().unwrap_or(b'"'))];
             *candidates = match (*candidates, u8::try_from(name)) {
                 (Candidates::None, Ok(name)) => Candidates::One(name),
                 _ => Candidates::Several,
@@ -102,62 +123,63 @@ impl Node {
     /// Notes that the value here is `value`.
     #[inline(always)]
     pub(super) fn found<'a>(&self, value: &'a [u8], found: &mut [Option<&'a [u8]>]) {
-        for &path in &self.ends {
+        if let Some(path) = self.end {
             found[path] = Some(value);
         }
     }
 
-    /// Follows the paths into the container that opens at `mark`, and returns the mark after it.
+    /// Follows the paths into the container that opens at `mark`, and returns the mark that closes it.
     pub(super) fn enter<'a>(
         &self,
         index: &Index<'a, '_>,
         mark: usize,
         found: &mut [Option<&'a [u8]>],
     ) -> usize {
-        if index.kind(mark) == b'{' && !self.names.is_empty() {
-            return index.members(mark, |key, colon| match self.named(index, key) {
-                Some(node) => node.take(index, colon, found),
-                None => index.skip(colon + 1),
-            });
-        }
-        if index.kind(mark) == b'[' && !self.indexes.is_empty() {
-            let mut count = 0;
-            return index.elements(mark, |before| {
-                count += 1;
-                match self.indexes.iter().find(|&&(wanted, _)| wanted == count - 1) {
-                    Some((_, node)) => node.take(index, before, found),
-                    None => index.skip(before + 1),
+        if index.kind(mark) == b'{' {
+            return index.items(mark, self.level, |before, after| {
+                if let Some(node) = self.named(index, index.between(before, before + 1)) {
+                    node.take(index, before + 1, after, found);
                 }
             });
         }
-        index.skip(mark)
+        let mut count = 0;
+        index.items(mark, self.level, |before, after| {
+            if let Some((_, node)) = self.indexes.iter().find(|&&(wanted, _)| wanted == count) {
+                node.take(index, before, after, found);
+            }
+            count += 1;
+        })
     }
 
-    /// Takes the value that follows the mark `before`, and returns the mark after it.
+    /// Takes the value between two marks.
     #[inline(always)]
-    fn take<'a>(&self, index: &Index<'a, '_>, before: usize, found: &mut [Option<&'a [u8]>]) -> usize {
-        // Of duplicate keys the last wins, also where it lacks what an earlier one had.
-        for &path in &self.below {
-            found[path] = None;
+    fn take<'a>(&self, index: &Index<'a, '_>, before: usize, after: usize, found: &mut [Option<&'a [u8]>]) {
+        if !self.below.is_empty() {
+            // Of duplicate keys the last wins, also where it lacks what an earlier one had.
+            for &path in &self.below {
+                found[path] = None;
+            }
+            if index.opens(before + 1) {
+                self.enter(index, before + 1, found);
+            }
         }
-        let after = if index.opens(before + 1) { self.enter(index, before + 1, found) } else { before + 1 };
-        if let Some(value @ [_, ..]) = index.bytes.get(index.between(before, after)) {
-            self.found(value, found);
+        let value = index.between(before, after);
+        if value.start < value.end {
+            self.found(&index.bytes[value], found);
         }
-        after
     }
 
     /// The child for the key at `key`, which includes its quotes.
     #[inline(always)]
     fn named(&self, index: &Index, key: Range<usize>) -> Option<&Node> {
-        if key.len() < 2 {
+        if key.start + 2 > key.end {
             return None;
         }
         if index.escaped && short::contains(index.bytes, key.clone(), b'\\', b'\\') {
             return self.escaped(&index.bytes[key]);
         }
         let name = key.start + 1..key.end - 1;
-        match self.lengths[name.len() % LENGTHS] {
+        match self.classes.0[class(name.end - name.start, index.bytes[name.end - 1])] {
             Candidates::None => None,
             Candidates::One(only) => {
                 let (text, node) = &self.names[usize::from(only)];
@@ -165,11 +187,6 @@ impl Node {
             }
             Candidates::Several => self.find(index.bytes, name),
         }
-    }
-
-    #[cold]
-    fn escaped(&self, key: &[u8]) -> Option<&Node> {
-        self.names.iter().find(|(name, _)| span::is_named(key, name)).map(|(_, node)| node)
     }
 
     fn find(&self, bytes: &[u8], name: Range<usize>) -> Option<&Node> {
@@ -185,6 +202,11 @@ impl Node {
             }
             at += 1;
         }
+    }
+
+    #[cold]
+    fn escaped(&self, key: &[u8]) -> Option<&Node> {
+        self.names.iter().find(|(name, _)| span::is_named(key, name)).map(|(_, node)| node)
     }
 }
 

@@ -2,8 +2,21 @@
 
 use bytes::BytesMut;
 
-use super::{BLOCKS, Scratch};
+use super::lexer::{Block, each_block};
+use super::{BLOCKS, Scratch, WHITESPACE};
 use crate::simd::{LINE_BREAKS, Simd, first, window_mut};
+
+/// Fills `outermost_bytes` for an outline of `len` bytes.
+#[inline(always)]
+pub(super) fn place_outermost<S: Simd>(simd: S, len: usize, scratch: &mut Scratch) {
+    let mut bit = 7;
+    for (&tokens, out) in
+        scratch.kept[..len.div_ceil(64)].iter().zip(scratch.outermost_bytes.as_chunks_mut().0)
+    {
+        *out = simd.spread(mask_at(&scratch.outermost, bit), tokens).to_le_bytes();
+        bit += tokens.count_ones() as usize;
+    }
+}
 
 /// Appends the batch `bytes` to `out` with a newline for each comma between elements, and returns the offset
 /// just after the last such comma. If it is `SPACED`, this drops the whitespace between elements, and the line
@@ -13,69 +26,49 @@ pub(super) fn copy<S: Simd, const SPACED: bool>(
     simd: S,
     bytes: &[u8],
     scratch: &Scratch,
-    indenting: &mut bool,
+    is_indenting: &mut bool,
     out: &mut BytesMut,
 ) -> Option<usize> {
     let start = out.len();
     out.resize(start + bytes.len() + 64, 0);
-    let mut copier = Copier::<SPACED> {
-        scratch,
-        out: &mut out[start..],
-        written: 0,
-        bit: 7,
-        indenting: (SPACED && *indenting).into(),
-    };
-    let (whole, rest) = bytes.as_chunks();
-    let mut commas = [0; BLOCKS];
-    for (index, block) in whole.iter().take(BLOCKS).enumerate() {
-        commas[index] = copier.block(simd, simd.load(block), 64, index);
-    }
-    if !rest.is_empty() {
-        commas[whole.len()] = copier.block(simd, simd.load_partial(rest), rest.len(), whole.len());
-    }
-    *indenting = copier.indenting != 0;
-    let len = start + copier.written;
-    out.truncate(len);
-
-    let last = commas[..bytes.len().div_ceil(64)].iter().rposition(|&commas| commas != 0)?;
-    Some(64 * last + 64 - commas[last].leading_zeros() as usize)
+    let room = &mut out[start..];
+    let (mut written, mut bit, mut indenting) = (0, 0, u64::from(SPACED && *is_indenting));
+    let mut last = (0, 0);
+    each_block(
+        simd,
+        bytes,
+        #[inline(always)]
+        |Block { vector, len, index, .. }| {
+            let outside = scratch.outside[index % BLOCKS] & first(len);
+            let outermost = simd.deposit(mask_at(&scratch.outermost_bytes, bit), outside);
+            bit += outside.count_ones() as usize;
+            let commas = simd.eq(vector, b',') & outermost;
+            last = std::hint::select_unpredictable(commas == 0, last, (index, commas));
+            let rows = simd.replace(vector, commas, b'\n');
+            if SPACED {
+                let blanks = simd.one_of(vector, &WHITESPACE) & outside;
+                let breaks = (simd.one_of(vector, &LINE_BREAKS) | indenting) & blanks;
+                let indentation = (blanks.wrapping_add(breaks) ^ blanks | breaks) & blanks;
+                indenting = indentation >> (len - 1);
+                let kept = !(indentation | blanks & outermost) & first(len);
+                simd.compress(rows, kept, window_mut(room, written));
+                written += kept.count_ones() as usize;
+            } else {
+                simd.store(rows, window_mut(room, written));
+                written += len;
+            }
+        },
+    );
+    *is_indenting = indenting != 0;
+    out.truncate(start + written);
+    let (index, commas) = last;
+    (commas != 0).then(|| 64 * index + 64 - commas.leading_zeros() as usize)
 }
 
-struct Copier<'a, const SPACED: bool> {
-    scratch: &'a Scratch,
-    out: &'a mut [u8],
-    written: usize,
-    /// The bit of `outermost` for the state at the start of the next block.
-    bit: usize,
-    indenting: u64,
-}
-
-impl<const SPACED: bool> Copier<'_, SPACED> {
-    /// Copies a block of `len` bytes, and returns its commas between elements.
-    #[inline(always)]
-    fn block<S: Simd>(&mut self, simd: S, vector: S::Vector, len: usize, index: usize) -> u64 {
-        let tokens = self.scratch.kept[index];
-        let mut states = [0; 16];
-        states.copy_from_slice(&self.scratch.outermost[self.bit / 8..][..16]);
-        let states = (u128::from_le_bytes(states) >> (self.bit % 8)) as u64;
-        self.bit += tokens.count_ones() as usize;
-
-        let outermost = if SPACED { simd.spread(states, tokens) } else { simd.deposit(states, tokens) };
-        let commas = simd.eq(vector, b',') & tokens & outermost;
-        let rows = simd.replace(vector, commas, b'\n');
-        let out = window_mut(self.out, self.written);
-        if SPACED {
-            let blanks = self.scratch.blanks[index] & first(len);
-            let breaks = (simd.one_of(vector, &LINE_BREAKS) | self.indenting) & blanks;
-            let indentation = (blanks.wrapping_add(breaks) ^ blanks | breaks) & blanks;
-            self.indenting = indentation >> (len - 1);
-            let kept = !(indentation | blanks & outermost) & first(len);
-            simd.compress(rows, kept, out);
-            self.written += kept.count_ones() as usize;
-        } else {
-            simd.store(rows, out);
-            self.written += len;
-        }
-        commas
-    }
+/// The 64 bits of `bitmap` from bit `at` on.
+#[inline(always)]
+fn mask_at(bitmap: &[u8], at: usize) -> u64 {
+    let mut bytes = [0; 16];
+    bytes.copy_from_slice(&bitmap[at / 8..at / 8 + 16]);
+    (u128::from_le_bytes(bytes) >> (at % 8)) as u64
 }

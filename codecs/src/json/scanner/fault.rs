@@ -1,6 +1,5 @@
 //! The words for what stopped a scanner.
 
-use super::lexer::is_word;
 use super::nesting::{ARRAY, NONE, OBJECT};
 use super::{BOUNDARY, Mode, Scanner};
 use crate::{Error, ErrorKind, Place};
@@ -38,7 +37,7 @@ impl Scanner {
     }
 
     fn last_token(&self) -> u8 {
-        let [.., last] = self.state.history;
+        let [.., last] = self.state.tokens;
         last
     }
 
@@ -48,16 +47,19 @@ impl Scanner {
             NONE if self.mode == Mode::Elements => ARRAY,
             container => container,
         };
-        let history = &self.state.history;
-        let joined = is_word(byte) && self.state.lexer.blank == 0;
-        let is_literal = [&b"true"[..], b"false", b"null"].iter().any(|literal| history.ends_with(literal));
-        match (history, container) {
+        let words = &self.state.words;
+        let joined = byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
+        let is_literal = [&b"true"[..], b"false", b"null"].iter().any(|literal| words.ends_with(literal));
+        match words {
+            [.., b'-' | b'+' | b'.' | b'E'] | [.., b'0'..=b'9', b'e'] => return "a number lacks a digit",
+            [.., b'0'..=b'9'] if joined => return "a number is malformed",
+            [.., b'a'..=b'z'] if joined || !is_literal => return "a word is not `true`, `false` or `null`",
+            _ => {}
+        }
+        match (&self.state.tokens, container) {
             ([.., b'{' | b','], OBJECT) => "expected a key in double quotes",
             ([.., b'{' | b',', b'"'], OBJECT) => "expected `:` after the key",
             ([.., b'[' | b',' | b':' | BOUNDARY], _) => "expected a value",
-            ([.., b'-' | b'+' | b'.' | b'E'] | [.., b'0'..=b'9', b'e'], _) => "a number lacks a digit",
-            ([.., b'0'..=b'9'], _) if joined => "a number is malformed",
-            ([.., b'a'..=b'z'], _) if joined || !is_literal => "a word is not `true`, `false` or `null`",
             (_, OBJECT) => "expected `,` or `}`",
             (_, ARRAY) => "expected `,` or `]`",
             _ if self.mode == Mode::Document && matches!(byte, b'{' | b'[' | b'"' | b'-' | b'0'..=b'9') => {

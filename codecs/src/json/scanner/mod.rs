@@ -3,12 +3,14 @@
 //! Input is taken in batches that fit the first-level cache. Each goes through these passes, none of which
 //! branches on a single byte:
 //!
-//! 1. [`lexer`] checks escapes and squeezes the bytes to *tokens*: a string becomes one quote, a run of digits
-//!    at most two, and whitespace goes.
+//! 1. [`lexer`] checks escapes, and keeps the *outline*: all but the contents of strings, which leave one quote.
 //! 2. [`utf8`] checks the strings that are not plain ASCII.
-//! 3. [`nesting`] walks the brackets alone, and notes what is open after each.
-//! 4. [`grammar`] checks every token against the few before it.
-//! 5. [`elements`], when an array is being split, copies the batch with a newline for each of its commas.
+//! 3. [`sorter`] makes three shorter runs of the outline: *tokens*, where a number or literal is its first byte
+//!    and whitespace is gone; *words*, the numbers and literals; and the brackets.
+//! 4. [`words`] checks their spelling.
+//! 5. [`nesting`] walks the brackets, and notes what is open after each.
+//! 6. [`grammar`] checks every token against the two before it.
+//! 7. [`elements`], when an array is being split, copies the batch with a newline for each of its commas.
 //!
 //! A batch changes the scanner only if it is good. A bad one is halved until one byte is left, so the scanner
 //! stops just before the fault however the input was cut, and [`fault`] words the error from its state there.
@@ -18,27 +20,35 @@ mod fault;
 mod grammar;
 mod lexer;
 mod nesting;
+mod sorter;
 mod strings;
 #[cfg(test)]
 mod tests;
 mod utf8;
+mod words;
 
 use std::cell::RefCell;
 
 use bytes::BytesMut;
 
 use self::lexer::Lexer;
-pub(crate) use self::lexer::{FOLD, SPACES, STRUCTURE, WHITESPACE};
 use self::nesting::{Nesting, Walk};
+use self::sorter::{BRACKETS, Sorter};
 pub(crate) use self::strings::Strings;
 use self::utf8::Utf8;
-use crate::simd::{Backend, Bits, Kernel, Simd};
+use crate::simd::{Backend, Bits, Kernel, Set, Simd, apart, first, window};
+
+/// The bit that makes a square bracket curly, and a letter small.
+pub(crate) const FOLD: u8 = 0x20;
+pub(crate) const WHITESPACE: Set = Set::new(b" \t\r\n");
 
 /// The most bytes in a batch.
-const BATCH: usize = 8 << 10;
+const BATCH: usize = 16 << 10;
 const BLOCKS: usize = BATCH / 64;
-/// How many tokens of the batch before are kept in front of a batch's own.
+/// How many tokens, and bytes of words, of the batch before are kept in front of a batch's own.
 const HISTORY: usize = 8;
+/// Windows of 64 overlap by [`HISTORY`], so that each is checked apart from the others.
+const STRIDE: usize = 64 - HISTORY;
 /// The token that stands before the first value and after the last, and between those on lines.
 const BOUNDARY: u8 = b'\n';
 
@@ -67,8 +77,11 @@ pub(crate) struct Scanner {
 struct State {
     lexer: Lexer,
     utf8: Utf8,
+    sorter: Sorter,
     /// The last tokens.
-    history: [u8; HISTORY],
+    tokens: [u8; HISTORY],
+    /// The last bytes of words.
+    words: [u8; HISTORY],
     /// Whether the last byte was a line break or the indentation after one.
     indenting: bool,
 }
@@ -104,35 +117,41 @@ pub(crate) enum Stop {
 }
 
 /// What the passes over one batch hand to each other. Each buffer has room for a vector past its contents.
+#[repr(C, align(64))]
 struct Scratch {
+    outline: [u8; BATCH + 192],
     /// The history, then the tokens.
     tokens: [u8; BATCH + 192],
-    /// For each block, the bytes that became tokens.
-    kept: [u64; BLOCKS],
-    /// For each block, the whitespace between tokens.
-    blanks: [u64; BLOCKS],
-    /// For each block, the bytes of strings, without their opening quotes.
-    contents: [u64; BLOCKS],
-    /// The blocks whose strings hold a control character or a byte that is not ASCII.
-    unusual: [u8; 256],
+    /// The history, then the words, each with the byte after it, and no more than two digits of a run.
+    words: [u8; BATCH + 192],
     brackets: [u8; BATCH + 192],
     /// The innermost containers before the first bracket, and after each.
     contexts: [u8; BATCH + 192],
+    /// For each block, the bytes that went into the outline.
+    outside: [u64; BLOCKS],
+    /// For each block of the outline, the bytes that became tokens.
+    kept: [u64; BLOCKS],
+    /// The blocks whose strings hold a control character or a byte that is not ASCII.
+    unusual: [u8; 256],
     /// From bit 7 on, a bit for the start and for after each token: whether no container is open.
     outermost: [u8; BATCH / 8 + 32],
+    /// The same for before each byte of the outline.
+    outermost_bytes: [u8; BATCH / 8 + 32],
 }
 
 thread_local! {
     static SCRATCH: RefCell<Scratch> = const {
         RefCell::new(Scratch {
+            outline: [0; _],
             tokens: [0; _],
-            kept: [0; _],
-            blanks: [0; _],
-            contents: [0; _],
-unusual: [0; _],
+            words: [0; _],
             brackets: [0; _],
             contexts: [0; _],
+            outside: [0; _],
+            kept: [0; _],
+            unusual: [0; _],
             outermost: [0; _],
+            outermost_bytes: [0; _],
         })
     };
 }
@@ -141,8 +160,8 @@ impl Scanner {
     /// A scanner that lets `depth` containers be open at once.
     #[inline]
     pub(crate) fn new(backend: Backend, mode: Mode, depth: usize) -> Self {
-        let (lexer, utf8) = Default::default();
-        let state = State { lexer, utf8, history: [BOUNDARY; HISTORY], indenting: false };
+        let ((lexer, utf8, sorter), history) = (Default::default(), [BOUNDARY; HISTORY]);
+        let state = State { lexer, utf8, sorter, tokens: history, words: history, indenting: false };
         Self { backend, mode, state, nesting: Nesting::new(depth) }
     }
 
@@ -164,7 +183,7 @@ impl Scanner {
 
     /// Whether the input so far ends with an outermost string, array or object, which no byte can lengthen.
     pub(crate) fn is_after_value(&self) -> bool {
-        let closed = matches!(self.state.history, [.., b'"' | b']' | b'}']);
+        let closed = matches!(self.state.tokens, [.., b'"' | b']' | b'}']);
         closed && self.nesting.innermost() == nesting::NONE && !self.state.lexer.strings.is_open()
     }
 
@@ -214,11 +233,7 @@ impl Kernel for Batch<'_> {
         let Self { scanner, scratch, mut bytes, mut ends, out, scan } = self;
         let (mode, mut state) = (scanner.mode, scanner.state);
 
-        scratch.tokens[..HISTORY].copy_from_slice(&state.history);
-        let lexed = match mode {
-            Mode::Lines => state.lexer.squeeze::<S, true>(simd, bytes, scratch),
-            Mode::Document | Mode::Elements => state.lexer.squeeze::<S, false>(simd, bytes, scratch),
-        };
+        let lexed = apart!(simd, state.lexer.outline(simd, bytes, scratch));
         if lexed.errors != 0
             || !state.utf8.check(simd, bytes, lexed.unusual, scratch)
             || ends && state.lexer.strings.is_open()
@@ -226,50 +241,90 @@ impl Kernel for Batch<'_> {
             return false;
         }
 
-        let (mut end, mut stop) = (lexed.end, Stop::End);
-        let nesting = match scanner.nesting.walk(simd, end, scratch) {
+        scratch.tokens[..HISTORY].copy_from_slice(&state.tokens);
+        scratch.words[..HISTORY].copy_from_slice(&state.words);
+        let sorted = match mode {
+            Mode::Lines => apart!(simd, state.sorter.sort::<S, true>(simd, lexed.len, scratch)),
+            _ => apart!(simd, state.sorter.sort::<S, false>(simd, lexed.len, scratch)),
+        };
+        scratch.words[sorted.words] = BOUNDARY;
+        if !apart!(simd, words::check(simd, sorted.words + usize::from(ends), scratch)) {
+            return false;
+        }
+
+        let (mut end, mut stop) = (sorted.tokens, Stop::End);
+        let nesting = match scanner.nesting.walk(sorted.brackets, scratch) {
             Walk::Good(nesting) => nesting,
-            Walk::Left(token) if mode == Mode::Elements => {
-                (end, ends, stop) = (token, true, Stop::Closed);
-                bytes = &bytes[..scratch.offset_of(token)];
+            Walk::Left(bracket) if mode == Mode::Elements => {
+                (end, ends, stop) = (scratch.token_of(simd, bracket), true, Stop::Closed);
+                bytes = &bytes[..scratch.offset_of(end)];
                 Nesting::new(0)
             }
             Walk::Left(_) | Walk::Bad => return false,
         };
         scratch.tokens[end] = BOUNDARY;
-        let checked = grammar::check(simd, end + usize::from(ends), mode, scratch);
+        let checked = match mode {
+            Mode::Elements => apart!(simd, grammar::check::<S, true>(simd, end + usize::from(ends), scratch)),
+            _ => apart!(simd, grammar::check::<S, false>(simd, end + usize::from(ends), scratch)),
+        };
         if checked.errors != 0 {
             return false;
         }
 
         if let Some(out) = out {
-            let separated = if lexed.spaced {
-                elements::copy::<S, true>(simd, bytes, scratch, &mut state.indenting, out)
-            } else {
-                elements::copy::<S, false>(simd, bytes, scratch, &mut state.indenting, out)
+            elements::place_outermost(simd, lexed.len, scratch);
+            let indenting = &mut state.indenting;
+            let separated = match sorted.spaced {
+                true => apart!(simd, elements::copy::<S, true>(simd, bytes, scratch, indenting, out)),
+                false => apart!(simd, elements::copy::<S, false>(simd, bytes, scratch, indenting, out)),
             };
             scan.separated = separated.map_or(scan.separated, |separated| scan.len + separated);
         }
         scan.separators += checked.separators;
         scan.stop = stop;
         scan.len += bytes.len();
-        scan.spaced |= lexed.spaced;
-        scan.untidy |= lexed.untidy | checked.blank_lines != 0;
-        state.history.copy_from_slice(&scratch.tokens[end - HISTORY..end]);
+        scan.spaced |= sorted.spaced;
+        scan.untidy |= sorted.untidy | checked.blank_lines != 0;
+        state.tokens.copy_from_slice(&scratch.tokens[end - HISTORY..end]);
+        state.words.copy_from_slice(&scratch.words[sorted.words - HISTORY..sorted.words]);
         (scanner.state, scanner.nesting) = (state, nesting);
         true
     }
 }
 
 impl Scratch {
+    /// Which token `brackets[bracket]` is.
+    #[inline(always)]
+    fn token_of<S: Simd>(&self, simd: S, mut bracket: usize) -> usize {
+        let mut at = HISTORY;
+        loop {
+            let brackets = simd.one_of(simd.or(simd.load(window(&self.tokens, at)), FOLD), &BRACKETS);
+            match bracket.checked_sub(brackets.count_ones() as usize) {
+                Some(later) => (bracket, at) = (later, at + 64),
+                None => return at + nth_bit(&[brackets], bracket),
+            }
+        }
+    }
+
     /// Where in the batch the byte is that became `tokens[token]`.
     #[inline(always)]
     fn offset_of(&self, token: usize) -> usize {
-        let (mut block, mut before) = (0, token - HISTORY);
-        while before >= self.kept[block].count_ones() as usize {
-            before -= self.kept[block].count_ones() as usize;
-            block += 1;
-        }
-        64 * block + Bits(self.kept[block]).nth(before).unwrap_or_default()
+        nth_bit(&self.outside, nth_bit(&self.kept, token - HISTORY))
     }
+}
+
+/// The place of the bit of `masks` that has `before` others before it.
+#[inline(always)]
+fn nth_bit(masks: &[u64], mut before: usize) -> usize {
+    let mut block = 0;
+    while let Some(later) = before.checked_sub(masks[block].count_ones() as usize) {
+        (block, before) = (block + 1, later);
+    }
+    64 * block + Bits(masks[block]).nth(before).unwrap_or_default()
+}
+
+/// In the window of 64 tokens or bytes of words from `at` on, those after the history and before `end`.
+#[inline(always)]
+fn own(at: usize, end: usize) -> u64 {
+    first((end - at).min(64)) & u64::MAX << HISTORY
 }

@@ -1,15 +1,12 @@
 //! The walk over the brackets.
 
-use super::{FOLD, HISTORY, Scratch};
-use crate::simd::{Set, Simd, first, window, window_mut};
+use super::{FOLD, Scratch};
 
 /// The two bits that stand for an open container, and for none.
 pub(super) const NONE: u8 = 0;
 pub(super) const ARRAY: u8 = 1;
 pub(super) const OBJECT: u8 = 2;
 
-/// The brackets, once [`FOLD`] is set.
-const BRACKETS: Set = Set::new(b"{}");
 /// How many containers fit a word, with two bits left to show a fault.
 const PACKED: usize = 31;
 
@@ -44,7 +41,7 @@ pub(super) struct Nesting {
 /// How a walk ended.
 pub(super) enum Walk {
     Good(Nesting),
-    /// This token is a `]` with no container open.
+    /// This bracket is a `]` with no container open.
     Left(usize),
     /// A bracket does not match, or is too deep.
     Bad,
@@ -63,16 +60,9 @@ impl Nesting {
         self.unpacked().len() >= self.limit
     }
 
-    /// Fills `contexts` from the tokens before `end`.
+    /// Fills `contexts` from the first `count` brackets.
     #[inline(always)]
-    pub(super) fn walk<S: Simd>(&self, simd: S, end: usize, scratch: &mut Scratch) -> Walk {
-        let mut count = 0;
-        for at in (HISTORY..end).step_by(64) {
-            let (tokens, brackets) = brackets_at(simd, &scratch.tokens, at, end);
-            simd.compress(tokens, brackets, window_mut(&mut scratch.brackets, count));
-            count += brackets.count_ones() as usize;
-        }
-
+    pub(super) fn walk(&self, count: usize, scratch: &mut Scratch) -> Walk {
         let (mut packed, mut seen) = (self.packed, 0);
         scratch.contexts[0] = packed as u8;
         for (&bracket, context) in scratch.brackets[..count].iter().zip(&mut scratch.contexts[1..]) {
@@ -83,23 +73,10 @@ impl Nesting {
         if self.deep.is_empty() && seen >> (2 * self.limit.min(PACKED)) == 0 {
             return Walk::Good(Self { packed, ..Self::new(self.limit) });
         }
-
-        let mut before = match self.walk_slowly(&scratch.brackets[..count], &mut scratch.contexts) {
-            Walk::Left(bracket) => bracket as u32,
-            walk => return walk,
-        };
-        let mut at = HISTORY;
-        loop {
-            let (_, brackets) = brackets_at(simd, &scratch.tokens, at, end);
-            if before < brackets.count_ones() {
-                return Walk::Left(at + simd.deposit(1 << before, brackets).trailing_zeros() as usize);
-            }
-            before -= brackets.count_ones();
-            at += 64;
-        }
+        self.walk_slowly(&scratch.brackets[..count], &mut scratch.contexts)
     }
 
-    /// Takes any depth, and finds the bracket at fault. [`Walk::Left`] counts brackets here, not tokens.
+    /// Takes any depth, and finds the bracket at fault.
     #[cold]
     fn walk_slowly(&self, brackets: &[u8], contexts: &mut [u8]) -> Walk {
         let mut open = self.unpacked();
@@ -126,11 +103,4 @@ impl Nesting {
         let packed = (0..PACKED).rev().map(|level| (self.packed >> (2 * level)) as u8 & 3);
         packed.filter(|&container| container != NONE).chain(self.deep.iter().copied()).collect()
     }
-}
-
-/// The 64 tokens from `at` on, and the brackets among those before `end`.
-#[inline(always)]
-fn brackets_at<S: Simd>(simd: S, tokens: &[u8], at: usize, end: usize) -> (S::Vector, u64) {
-    let tokens = simd.load(window(tokens, at));
-    (tokens, simd.one_of(simd.or(tokens, FOLD), &BRACKETS) & first((end - at).min(64)))
 }

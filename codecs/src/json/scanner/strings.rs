@@ -18,7 +18,7 @@ impl Strings {
 
     /// Whether [`escapes`](Self::escapes) has anything to do in a block with these backslashes.
     #[inline(always)]
-    pub(crate) fn has_escapes(&self, backslashes: u64) -> bool {
+    pub(super) fn has_escapes(&self, backslashes: u64) -> bool {
         backslashes | self.escaped != 0
     }
 

@@ -29,7 +29,7 @@ impl Utf8 {
             errors |= select_unpredictable(index == next, 0, self.continuations);
             next = index + 1;
             let rest = &bytes[64 * index..];
-            let contents = scratch.contents[index];
+            let contents = !scratch.outside[index];
             errors |= match rest.first_chunk() {
                 Some(block) => self.errors(simd, simd.load(block), 64, contents),
                 None => self.errors(simd, simd.load_partial(rest), rest.len(), contents),
@@ -45,7 +45,7 @@ impl Utf8 {
         let two = simd.between(vector, 0xc2, 0xdf);
         let three = simd.between(vector, 0xe1, 0xec);
         let mut due = u128::from(two | three) << 1 | u128::from(three) << 2 | u128::from(self.continuations);
-        let mut errors = simd.between(vector, 0, 0x1f) & contents;
+        let mut errors = simd.between(vector, 0, 0x1f) & contents & first(len);
 
         let rare = high & !(continuations | two | three);
         if rare | self.narrowed != 0 {
