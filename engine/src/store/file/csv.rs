@@ -134,7 +134,7 @@ impl Csv {
         let bom = text.fill_buf()?.starts_with(BOM.as_bytes());
         text.consume(if bom { BOM.len() } else { 0 });
         let (mut line, mut ends) = (Vec::new(), Vec::new());
-        self.dialect.read_record(text, &mut line, &mut ends)?;
+        while self.dialect.read_record(text, &mut line, &mut ends)? && ends.is_empty() {}
         let line = String::from_utf8(line)
             .map_err(|_| Error::new("its header is not UTF-8, so rows cannot be appended to it"))?;
         let starts = [0].into_iter().chain(ends.iter().map(|end| end + 1));
@@ -192,8 +192,10 @@ impl Dialect {
     fn write_text(self, text: &[u8], guard: bool, out: &mut Vec<u8>) -> bool {
         let guarded = guard && is_formula(text);
         let is_special = |byte| (byte == self.delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r');
-        let quote = (text.is_empty() || text.iter().fold(false, |found, &byte| found | is_special(byte)))
-            .then_some(b'"');
+        // Bare and alone on a line, `\.` ends the data for PostgreSQL's COPY.
+        let quote = (matches!(text, b"" | b"\\.")
+            || text.iter().fold(false, |found, &byte| found | is_special(byte)))
+        .then_some(b'"');
         out.extend(quote);
         out.extend(guarded.then_some(b'\''));
         for piece in text.split_inclusive(|&byte| byte == b'"') {
@@ -266,6 +268,16 @@ mod tests {
         for text in ["+1 (555) 010-9999", "@octo_cat", "@zoë.k", "-5", "-1.5e-3", "-", "a=b", ""] {
             assert!(!is_formula(text.as_bytes()), "{text}");
         }
+    }
+
+    #[test]
+    fn a_header_may_follow_blank_lines_and_no_cell_ends_a_copy() {
+        let mut text = &b"\n\r\nid\n1\n"[..];
+        let mut csv = Csv::new(&OutputSettings::file("a.csv"), Some(&mut text)).unwrap().unwrap();
+        assert_eq!((csv.columns.names(), text), (&["id".to_owned()][..], &b"1\n"[..]));
+        let mut out = Vec::new();
+        csv.encode(&Block::of(br#"{"id":"\\."}"#), &mut out).unwrap();
+        assert_eq!(out, b"\"\\.\"\n");
     }
 
     #[test]
