@@ -19,8 +19,8 @@ const SMALL: usize = 32 << 10;
 
 /// A response's body, still in its content coding. Its connection is free again when it ends or is dropped.
 pub struct Body {
-    /// What came along with the headers.
-    first: Option<Bytes>,
+    /// What has been read, and not yet handed on.
+    held: Bytes,
     rest: Rest,
     framing: Framing,
     sent_at: Instant,
@@ -35,8 +35,8 @@ enum Rest {
 impl Body {
     /// Takes what has arrived, so that a small body frees its connection at once, even if it is never read.
     pub(super) fn new(lease: Lease, framing: Framing, sent_at: Instant) -> Self {
-        let mut body = Self { first: None, rest: Rest::Coming(lease), framing, sent_at };
-        body.first = body.try_piece().map(|piece| body.gather(piece));
+        let mut body = Self { held: Bytes::new(), rest: Rest::Coming(lease), framing, sent_at };
+        body.held = body.try_piece().map(|piece| body.gather(piece)).unwrap_or_default();
         body
     }
 
@@ -47,14 +47,14 @@ impl Body {
 
     /// Polls for the next [`chunk`](Self::chunk).
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Error>> {
-        if let Some(first) = self.first.take() {
-            return Poll::Ready(Ok(Some(first)));
-        }
-        if let Rest::Coming(lease) = &mut self.rest {
+        if let (true, Rest::Coming(lease)) = (self.held.is_empty(), &mut self.rest) {
             let piece = ready!(lease.link().poll_piece(cx));
-            if let Some(piece) = self.settle(piece) {
-                return Poll::Ready(Ok(Some(self.gather(piece))));
-            }
+            self.held = self.settle(piece).map(|piece| self.gather(piece)).unwrap_or_default();
+        }
+        if !self.held.is_empty() {
+            let is_large = self.held.len() >= 2 * BURST;
+            let chunk = if is_large { self.held.split_to(BURST) } else { std::mem::take(&mut self.held) };
+            return Poll::Ready(Ok(Some(chunk)));
         }
         Poll::Ready(if let Rest::Failed(error) = &self.rest { Err(error.clone()) } else { Ok(None) })
     }

@@ -134,7 +134,8 @@ impl Connector {
         if self.settings.http == HttpVersion::Http2 {
             return Err(Error::unsent(ErrorKind::Refused, no_http2));
         }
-        Ok(Dialed::Http1(Box::new(http1::Connection::new(stream, route.forwarder().is_some()).await?)))
+        let connection = http1::Connection::new(stream, route.forwarder().is_some(), origin.is_https());
+        Ok(Dialed::Http1(Box::new(connection.await?)))
     }
 
     async fn tunnel(&self, proxy: &Proxy, origin: &Origin) -> Result<Box<dyn Stream>, Error> {

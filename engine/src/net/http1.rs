@@ -14,6 +14,7 @@ use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
+use super::allowance::Allowance;
 use super::link::{Framing, Head, MAX_HEAD, MAX_INTERIM, Piece, endless_interim, no_response, truncated};
 use super::meter::{BURST, Meter, Metered};
 use super::watch::{Expired, Watch};
@@ -35,6 +36,8 @@ pub(super) struct Connection {
     incoming: Option<Incoming>,
     /// A server may accept a request before it has read all of it. It must still get the rest.
     owes_upload: bool,
+    /// With TLS, that layer holds it.
+    _allowance: Option<Allowance>,
 }
 
 /// How we speak HTTP/1, to servers and to proxies.
@@ -50,9 +53,11 @@ pub(super) fn builder() -> http1::Builder {
 }
 
 impl Connection {
-    pub async fn new(stream: Box<dyn Stream>, absolute_form: bool) -> Result<Self, Error> {
+    pub async fn new(stream: Box<dyn Stream>, absolute_form: bool, has_tls: bool) -> Result<Self, Error> {
         let (stream, meter) = Metered::new(stream);
-        let handshake = builder().handshake(TokioIo::new(stream));
+        let allowance = (!has_tls).then(Allowance::new);
+        let most = allowance.as_ref().map_or(BURST, Allowance::bytes);
+        let handshake = builder().max_buf_size(most).handshake(TokioIo::new(stream));
         let (sender, driver) = handshake.await.map_err(|error| no_response(Delivery::Unsent, &error))?;
         Ok(Self {
             sender,
@@ -63,6 +68,7 @@ impl Connection {
             received: 0,
             incoming: None,
             owes_upload: false,
+            _allowance: allowance,
         })
     }
 
@@ -165,6 +171,10 @@ fn ending_without_length(headers: &HeaderMap) -> Result<Ending, Error> {
     let values = headers.get_all(header::TRANSFER_ENCODING).into_iter();
     for coding in values.flat_map(|value| value.as_bytes().split(|&byte| byte == b',')) {
         ending = match coding.trim_ascii() {
+            // hyper would pass the chunks' sizes on as data (RFC 9112, section 6.3).
+            _ if ending == Ending::Certain => {
+                return Err(refusal("the server's `Transfer-Encoding` goes on after `chunked`".into()));
+            }
             coding if coding.eq_ignore_ascii_case(b"chunked") => Ending::Certain,
             coding if coding.eq_ignore_ascii_case(b"identity") => Ending::Closed,
             coding => {

@@ -194,6 +194,7 @@ async fn endless_or_unusable_heads_are_refused() {
         (format!("HTTP/1.1 200 OK\r\nx: {}", "y".repeat(1 << 20)), "limit of 128 KiB"),
         (format!("HTTP/1.1 200 OK\r\n{}\r\n", "x: y\r\n".repeat(300)), "256 lines"),
         ("HTTP/1.1 100 Continue\r\n\r\n".repeat(50_000), "interim"),
+        ("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked, identity\r\n\r\n".into(), "after `chunked`"),
         ("HTTP/1.1 200 OK\r\ntransfer-encoding: gzip, chunked\r\n\r\n".into(), "Transfer-Encoding: gzip"),
         ("SSH-2.0-OpenSSH\r\n".into(), "not HTTP/1"),
     ] {

@@ -18,9 +18,9 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::explain::explain;
 use crate::net::Stream;
-use crate::net::meter::BURST;
+use crate::net::allowance::Allowance;
 
-/// The incoming buffer starts at this size, and doubles up to [`BURST`] whenever a read fills it.
+/// The incoming buffer starts at this size, and doubles up to its [`Allowance`] whenever a read fills it.
 const FIRST_BUFFER: usize = 8 << 10;
 
 /// The most plaintext that one write takes.
@@ -30,6 +30,7 @@ pub struct TlsStream {
     io: Box<dyn Stream>,
     session: UnbufferedClientConnection,
     incoming: Window,
+    allowance: Allowance,
     outgoing: Window,
     /// Plaintext that did not fit the reader's buffer.
     surplus: BytesMut,
@@ -76,6 +77,7 @@ impl TlsStream {
             io,
             session: UnbufferedClientConnection::new(config, name).map_err(io::Error::other)?,
             incoming: Window { bytes: vec![0; FIRST_BUFFER], start: 0, end: 0 },
+            allowance: Allowance::new(),
             outgoing: Window::default(),
             surplus: BytesMut::new(),
             peer_closed: false,
@@ -155,8 +157,8 @@ impl TlsStream {
         let was_full = *end == bytes.len();
         bytes.copy_within(*start..*end, 0);
         (*start, *end) = (0, *end - *start);
-        if was_full && bytes.len() < BURST {
-            bytes.resize(bytes.len() * 2, 0);
+        if was_full {
+            bytes.resize(self.allowance.bytes().min(bytes.len() * 2), 0);
         }
         let mut room = ReadBuf::new(&mut bytes[*end..]);
         ready!(Pin::new(&mut self.io).poll_read(cx, &mut room))?;
