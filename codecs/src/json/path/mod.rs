@@ -115,13 +115,6 @@ impl Path {
             && plural.next().is_none()
     }
 
-    /// For a path like `$.a[*].b.c`, the keys `b` and `c` that it looks for in each element.
-    pub fn keys_in_elements(&self) -> Option<Vec<Key>> {
-        let (each, rest) = self.0.segments.get(self.0.keys.len()..)?.split_first()?;
-        let has_keys = matches!(each.only(), Some(Selector::Wildcard)) && !rest.is_empty();
-        has_keys.then(|| rest.iter().map(Segment::key).collect())?
-    }
-
     /// Splits a path that looks at one child at a time, so that an array can be read in slices: `$.a.b[*].c`
     /// gives the keys `a` and `b`, and `$[*].c`.
     pub fn streamable(&self) -> Option<(Vec<Key>, Path)> {
