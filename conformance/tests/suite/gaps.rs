@@ -184,3 +184,69 @@ fn requests_that_differ_only_in_a_header_do_not_share_a_saved_file() {
     let job = crate::rows::over_input(&server, step);
     crate::rows::with_input(0..2).job(job).run().assert_code(1).assert_says("two different responses");
 }
+
+#[test]
+fn a_part_of_a_body_passes_only_if_the_job_asks_for_it() {
+    let part = |range: &'static str| {
+        Server::start(move |_| {
+            Reply::new(NDJSON, "1\n2\n").chunked().status(206).header("content-range", range)
+        })
+    };
+    fetch(&part("bytes 0-3/100"), "").assert_code(1).assert_says("only bytes 0-3/100");
+    fetch(&part("bytes 0-5/6"), "").assert_code(1).assert_says("shorter than its Content-Range");
+    fetch(&part("bytes 0-3/100"), "headers.Range = 'bytes=0-3'").assert_rows([1, 2]);
+    fetch(&part("bytes 0-3/4"), "").assert_rows([1, 2]);
+    fetch(&part("items 0-1/9"), "").assert_rows([1, 2]);
+}
+
+#[test]
+fn a_range_is_joined_only_if_it_is_the_whole_rest_of_the_same_body() {
+    type Headers = &'static [(&'static str, &'static str)];
+    let rests: [(&str, &str, Headers); 4] = [
+        ("2\n", "Bytes 2-5/6", &[("etag", "\"1\"")]),
+        ("8\n9\n", "bytes 2-5/6", &[]),
+        ("9\n", "bytes 2-3/4", &[("etag", "\"1\"")]),
+        ("8\n9\n", "bytes 2-5/6", &[("etag", "\"1\""), ("content-encoding", "br")]),
+    ];
+    for (body, range, headers) in rests {
+        let server = Server::start(move |request| {
+            let whole = Reply::new(NDJSON, "1\n2\n3\n").header("etag", "\"1\"");
+            let rest = Reply::new(NDJSON, body).chunked().status(206).header("content-range", range);
+            match request.index {
+                0 => whole.cut_after(2),
+                1 => headers.iter().fold(rest, |rest, (name, value)| rest.header(name, value)),
+                _ => whole,
+            }
+        });
+        fetch(&server, "").assert_rows(1..=3);
+    }
+}
+
+#[test]
+fn the_jobs_own_range_is_never_replaced() {
+    let server = Server::start(|request| {
+        let reply = Reply::new(NDJSON, "3\n4\n").status(206).header("etag", "\"1\"");
+        if request.index == 0 { reply.cut_after(2) } else { reply }
+    });
+    fetch(&server, "headers.Range = 'bytes=4-'").assert_rows([3, 4]);
+    assert_eq!(server.requests()[1].header("range"), Some("bytes=4-"));
+}
+
+#[test]
+fn an_event_id_that_cannot_be_sent_is_none() {
+    let server = Server::start(|request| {
+        let body = format!("id: \u{1}{0}\ndata: [{0}]\n\n", request.index * 5);
+        let reply = Reply::new("text/event-stream", body.clone()).chunked();
+        if request.index == 0 { reply.cut_after(body.len()) } else { reply }
+    });
+    fetch(&server, "").assert_code(1).assert_says("now sends other data");
+}
+
+#[test]
+fn unusual_parameters_hide_neither_a_type_nor_a_next_page() {
+    let server = Server::start(|request| {
+        let page = Reply::new("text/csv; name=\"é.csv\"", format!("n\n{}\n", request.index));
+        if request.index == 0 { page.header("link", "</more>; rel=next; anchor=\"/items\"") } else { page }
+    });
+    fetch(&server, "paginate.type = 'link'").assert_rows([r#"{"n":"0"}"#, r#"{"n":"1"}"#]);
+}

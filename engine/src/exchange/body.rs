@@ -23,6 +23,8 @@ const MAGIC: usize = 4;
 pub(super) struct Body {
     wire: Wire,
     received: u64,
+    /// How many must have been received at the end, going by `Content-Range`.
+    due: u64,
     has_ended: bool,
     /// Absent for the usual body, which needs no decoding.
     decoding: Option<Box<Decoding>>,
@@ -47,7 +49,7 @@ struct Decoding {
 
 impl Body {
     pub fn new(wire: Wire) -> Self {
-        Self { wire, received: 0, has_ended: false, decoding: None }
+        Self { wire, received: 0, due: 0, has_ended: false, decoding: None }
     }
 
     /// Undoes `Content-Encoding`.
@@ -114,6 +116,11 @@ impl Body {
         self.wire = wire;
     }
 
+    /// Takes an end before `bytes` more have crossed the network for a break.
+    pub fn await_at_least(&mut self, bytes: u64) {
+        self.due = self.received.saturating_add(bytes);
+    }
+
     /// The next decoded bytes, or `None` at the end.
     pub async fn next(&mut self, stats: &Stats) -> Result<Option<Bytes>, Fault> {
         loop {
@@ -145,6 +152,10 @@ impl Body {
                     if decoded.is_some() {
                         return Ok(decoded);
                     }
+                }
+                Ok(None) if self.received < self.due => {
+                    self.wire.body = None;
+                    return Err(Fault::Broken("it is shorter than its Content-Range".into()));
                 }
                 Ok(None) => self.has_ended = true,
                 Err(error) => {

@@ -21,6 +21,7 @@ use super::format::Start;
 use super::judge::severity_of;
 use super::next_page::Previous;
 use super::plan::{Action, FaultKind, Format, Policy, Rule};
+use super::range;
 use super::reading::Reading;
 use super::seam::{self, Changed, Seam, Traits};
 use super::shape::{record_scope, text_record};
@@ -112,7 +113,7 @@ impl Flow {
     ) -> Result<Start<'_>, Failure> {
         let step = exchange.step;
         let is_followed = step.plan.response.stream.follow;
-        let is_stored = || seam::validator(&answer.headers).is_some();
+        let is_stored = || range::validator(&answer.headers).is_some();
         let is_feed = is_followed || answer.format == Some(Format::Sse) && !is_stored();
         self.has_events |= answer.format == Some(Format::Sse);
         self.has_lines |= answer.is_lines();

@@ -31,8 +31,9 @@ pub(super) struct Start<'a> {
 
 impl<'a> Label<'a> {
     pub fn of(headers: &'a HeaderMap, url: &'a Url) -> Self {
-        let content_type =
-            headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        // A parameter such as a file's name may be in any charset.
+        let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().utf8_chunks().next());
+        let content_type = content_type.map_or("", |start| start.valid());
         let (essence, parameters) = content_type.split_once(';').unwrap_or((content_type, ""));
         let essence = essence.trim();
         let name = url.path().rsplit('/').next().unwrap_or_default();

@@ -25,6 +25,7 @@ mod needs;
 mod next_page;
 mod pile;
 pub mod plan;
+mod range;
 mod reading;
 mod receive;
 mod refine;

@@ -41,7 +41,10 @@ impl Exchange<'_> {
         };
         let link = match self.step.paging().map(|paging| &paging.kind) {
             Some(PagingKind::Link { rel }) => {
-                link::find(answer.headers.get_all(LINK).iter().map(|v| v.as_bytes()), rel)
+                let is_here = |anchor: &str| {
+                    !anchor.contains('#') && answer.url.join(anchor).is_ok_and(|url| url == answer.url)
+                };
+                link::find_with(answer.headers.get_all(LINK).iter().map(|v| v.as_bytes()), rel, is_here)
             }
             Some(PagingKind::NextUrl { from }) => match value_of(from) {
                 Some(value) if span::kind(&value) == span::Kind::String => {

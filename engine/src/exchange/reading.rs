@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use flumen_codecs::{Ending, Frame, Framer, Records};
+use http::header::CONTENT_ENCODING;
 use tokio::time::Instant;
 
 use super::answer::Answer;
@@ -13,8 +14,8 @@ use super::fault::{EXCERPT, Failure, Fault};
 use super::format::{Label, Start};
 use super::gathered::{Gathered, too_large};
 use super::plan::Format;
+use super::range::{self, Rest};
 use super::save::Saver;
-use super::seam;
 use super::step::Step;
 use crate::{expr, secret};
 
@@ -193,11 +194,16 @@ impl Reading {
         (self.fault.is_some() || !self.answer.status.is_success()) && self.size >= self.keeps
     }
 
-    /// The validator and first byte of a range that would continue this body, which has broken off.
-    pub fn rest(&self) -> Option<(String, u64)> {
+    /// What is missing of this body, if it has broken off and a range could continue it.
+    pub fn rest(&self) -> Option<Rest> {
         let can_go_on = self.body.is_interrupted() && self.body.received() > 0 && self.fault.is_none();
-        let validator = seam::validator(&self.answer.headers).filter(|_| can_go_on)?;
-        Some((validator, self.start + self.body.received()))
+        let validator = range::validator(&self.answer.headers).filter(|_| can_go_on)?;
+        Some(Rest {
+            validator,
+            start: self.start + self.body.received(),
+            length: self.length.map(|length| self.start.saturating_add(length)),
+            coding: self.answer.headers.get(CONTENT_ENCODING).cloned(),
+        })
     }
 
     /// Takes the next decoded bytes.

@@ -13,10 +13,10 @@ use super::format::{Label, Start};
 use super::gathered::too_large;
 use super::needs::reads_content;
 use super::plan::{Action, FaultKind, Format, Mode};
+use super::range::{self, Rest};
 use super::reading::Reading;
 use super::reply::first_invalid;
 use super::save::Saver;
-use super::seam;
 use super::step::Step;
 use crate::client::{Level, Request};
 use crate::expr::Escape;
@@ -37,11 +37,17 @@ impl Exchange<'_> {
         let mut in_flight = None;
         let mut reading = loop {
             let stored = flow.as_ref().and_then(|flow| flow.seam.range());
-            let range = broken.as_ref().and_then(|reading| reading.rest());
-            let range = range.or_else(|| stored.map(|(validator, place)| (validator.to_owned(), place.byte)));
-            let ranged =
-                range.as_ref().and_then(|(validator, start)| seam::ranged(request, validator, *start));
-            let range = range.filter(|_| ranged.is_some());
+            let rest = broken.as_ref().and_then(|reading| reading.rest()).map(Box::new).or_else(|| {
+                let (validator, place) = stored?;
+                Some(Box::new(Rest {
+                    validator: validator.into(),
+                    start: place.byte,
+                    length: None,
+                    coding: None,
+                }))
+            });
+            let ranged = rest.as_ref().and_then(|rest| rest.request(request));
+            let rest = rest.filter(|_| ranged.is_some());
             let resumed = ranged.or_else(|| flow.as_ref()?.seam.continuing(request)).map(Box::new);
             let ahead = match early.take() {
                 Some(early) => early.arrival().await,
@@ -62,16 +68,20 @@ impl Exchange<'_> {
                 self.budget.excuse(arrival.response.sent_at.saturating_duration_since(queued));
             }
             let (status, headers) = (arrival.response.status, &arrival.response.headers);
-            match range {
-                Some((validator, start)) if seam::is_range(status, headers, &validator, start) => {
+            match rest.map(|rest| rest.length_in(status, headers)) {
+                Some(Some(length)) => {
                     let place = stored.map(|(_, place)| place);
-                    let Some(mut reading) = broken.take() else {
-                        break self.open(request, arrival, &mut flow, place)?;
+                    let mut reading = match broken.take() {
+                        Some(mut reading) => {
+                            reading.body.continue_with(arrival.into_wire());
+                            *reading
+                        }
+                        None => self.open(request, arrival, &mut flow, place)?,
                     };
-                    reading.body.continue_with(arrival.into_wire());
-                    break *reading;
+                    reading.body.await_at_least(length);
+                    break reading;
                 }
-                Some(_)
+                Some(None)
                     if matches!(status, StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE) =>
                 {
                     *broken = None;
@@ -158,6 +168,12 @@ impl Exchange<'_> {
             None => Start::default(),
         };
         reading.frame(step, &start);
+        if reading.answer.status == StatusCode::PARTIAL_CONTENT && step.plan.mode != Mode::Send {
+            match range::length_of_unasked(request, &reading.answer.headers) {
+                Ok(length) => reading.body.await_at_least(length),
+                Err(fault) => reading.spoil(fault),
+            }
+        }
         Ok(reading)
     }
 

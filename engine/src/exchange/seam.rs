@@ -6,14 +6,13 @@
 
 use std::collections::VecDeque;
 use std::hash::Hasher;
-use std::time::Duration;
 
 use flumen_codecs::{Event, Place, Records};
-use http::header::{ACCEPT_RANGES, CONTENT_RANGE, DATE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
+use super::range::{offers_ranges, validator};
 use crate::client::Request;
 
 /// How many of a feed's first records are remembered, to notice a server that starts over.
@@ -114,8 +113,15 @@ impl Seam {
         Progress { digest: digest.or(self.progress.digest), ..self.progress.clone() }
     }
 
+    /// The ID that a feed can be asked to go on from. One that a header would not carry unchanged is none.
     pub fn event_id(&self) -> Option<&str> {
-        self.progress.feed.as_ref().map(|feed| &*feed.event_id).filter(|id| !id.is_empty())
+        let can_be_sent = |id: &&str| id.trim_ascii() == *id && !id.contains(|c: char| c.is_ascii_control());
+        self.progress
+            .feed
+            .as_ref()
+            .map(|feed| &*feed.event_id)
+            .filter(|id| !id.is_empty())
+            .filter(can_be_sent)
     }
 
     pub fn set_event_id(&mut self, id: String) {
@@ -327,44 +333,6 @@ impl Seam {
     }
 }
 
-/// What proves that another response has the same bytes (RFC 9110, section 8.8).
-pub(super) fn validator(headers: &HeaderMap) -> Option<String> {
-    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-    if let Some(tag) = text(ETAG) {
-        return tag.starts_with('"').then(|| tag.into());
-    }
-    let modified = text(LAST_MODIFIED).filter(|_| offers_ranges(headers))?;
-    let age = httpdate::parse_http_date(text(DATE)?)
-        .ok()?
-        .duration_since(httpdate::parse_http_date(modified).ok()?);
-    (age.ok()? >= Duration::from_secs(1)).then(|| modified.into())
-}
-
-/// `request`, asking for the bytes from `start` if the body is still the one that `validator` names.
-pub(super) fn ranged(request: &Request, validator: &str, start: u64) -> Option<Request> {
-    if request.method != http::Method::GET || request.private_headers.contains_key(RANGE) {
-        return None;
-    }
-    let mut request = request.clone();
-    request.headers.insert(RANGE, format!("bytes={start}-").try_into().ok()?);
-    request.headers.insert(IF_RANGE, validator.try_into().ok()?);
-    Some(request)
-}
-
-/// Whether a response is all the rest, from `start`, of the body that `validator` names.
-pub(super) fn is_range(status: StatusCode, headers: &HeaderMap, validator: &str, start: u64) -> bool {
-    let covers = || {
-        let range = headers.get(CONTENT_RANGE)?.to_str().ok()?.strip_prefix("bytes ")?;
-        let (first, rest) = range.split_once('-')?;
-        let (last, length) = rest.split_once('/')?;
-        Some(first.parse() == Ok(start) && last.parse::<u64>().ok()?.checked_add(1) == length.parse().ok())
-    };
-    let named = headers.get(if validator.starts_with('"') { ETAG } else { LAST_MODIFIED });
-    status == StatusCode::PARTIAL_CONTENT
-        && covers() == Some(true)
-        && named.is_none_or(|name| name == validator)
-}
-
 /// The event of the record at `index`, if it was kept.
 pub(super) fn event_of(records: &Records, index: usize) -> Option<&Event> {
     records.events.get((index + records.events.len()).checked_sub(records.block.rows())?)
@@ -375,10 +343,6 @@ pub(super) fn split_to(records: &mut Records, count: usize) -> Records {
     let block = records.block.split_to(count);
     let later = records.events.split_off(records.events.len().saturating_sub(records.block.rows()));
     Records { block, end: records.end, events: std::mem::replace(&mut records.events, later) }
-}
-
-fn offers_ranges(headers: &HeaderMap) -> bool {
-    headers.get(ACCEPT_RANGES).is_some_and(|value| value == "bytes")
 }
 
 /// The hash of each record of a feed, with its ID.

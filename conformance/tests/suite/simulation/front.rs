@@ -99,14 +99,13 @@ fn check_credentials(world: &World, host: &str, request: &Request<Bytes>) {
     }
 }
 
-/// Requests are paced before they get a connection, so those that had to wait for one may arrive together.
+/// After a fault, requests that were resent or stalled on the wire may arrive together.
 fn check_rate(world: &World) {
     let scenario = &world.scenario;
     let Some(interval) = scenario.interval else { return };
     let (mut state, now) = (world.state(), Instant::now());
     let workers: usize = scenario.steps.iter().map(|step| step.concurrency).sum();
-    let may_queue =
-        !state.faults.is_empty() || scenario.max_connections < workers || !scenario.rest.is_zero();
+    let may_queue = !state.faults.is_empty();
     let slack =
         Duration::from_millis(12) + if may_queue { interval * workers as u32 } else { Duration::ZERO };
     let due = state.next_start.unwrap_or(now).max(now);
