@@ -167,7 +167,15 @@ impl Reader<'_> {
 
     pub fn idempotency_key(&self, place: &Place) -> Option<IdempotencyKey> {
         let node = place.step.get("idempotency_key")?;
-        let template = self.template(node, &Sees { row: place.response_sees().row, ..place.sees });
+        let reads_row = |reference: &Reference| matches!(reference.root(), Root::Row | Root::Column);
+        if place.step.get("batch").is_some() && self.parse_template(node)?.references().any(reads_row) {
+            return self.fail(
+                node.span,
+                "a batch has many rows, so its key cannot come from one",
+                "write `idempotency_key = true`",
+            );
+        }
+        let template = self.template(node, &place.sees);
         if !template.is_constant() {
             return Some(IdempotencyKey::Template(template));
         }

@@ -228,6 +228,12 @@ fn on_the_command_line() {
 }
 
 #[test]
+fn a_batch_takes_no_key_from_a_row() {
+    let job = step("mode = 'send'\nbatch.size = 2\nidempotency_key = '{{ row.id }}'");
+    assert!(refusal(&format!("input.path = '-'\n{job}"), overrides()).contains("`idempotency_key = true`"));
+}
+
+#[test]
 fn a_condition_needs_the_values_that_it_compares() {
     let filtered = |condition: &str| format!("vars.k = 'a'\n{}", step(&format!("where = \"{condition}\"")));
     assert_each(
