@@ -77,6 +77,20 @@ fn a_broken_stream_gives_each_event_once_wherever_the_server_goes_on() {
 }
 
 #[test]
+fn a_greeting_does_not_hide_that_the_server_goes_back() {
+    let step = "stream.data = 'json'\nwhere = '$ > 0'";
+    for starts in [[41, 46], [35, 38], [1, 1]] {
+        for greetings in [[0, 0, 0], [0, -1, -2]] {
+            let spans = [1..=40, starts[0]..=45, starts[1]..=50];
+            let bodies = iter::zip(greetings, spans).map(|(n, ids)| format!("data: {n}\n\n{}", events(ids)));
+            fetch(&connections(SSE, bodies.collect()), step).assert_rows(1..=50);
+        }
+    }
+    let far = vec![format!("data: 0\n\n{}", events(1..=5000)), format!("data: -1\n\n{}", events(1..=5001))];
+    fetch(&connections(SSE, far), step).assert_code(1).assert_says("now sends other data");
+}
+
+#[test]
 fn a_stream_that_starts_over_with_other_data_fails() {
     for bodies in [
         [events(1..=3), "id: 1\ndata: 7\n\n".to_owned() + &events(2..=4)],

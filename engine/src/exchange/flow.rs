@@ -256,13 +256,15 @@ impl Flow {
             match frame {
                 _ if exchange.is_full() => break,
                 Frame::Records(mut records) => {
-                    self.seam.skip_known(&mut records).map_err(|Changed| self.changed(answer))?;
-                    self.pass_records(exchange, answer, records)?;
+                    while !records.block.is_empty() {
+                        let new = self.seam.take_new(&mut records).map_err(|Changed| self.changed(answer))?;
+                        self.pass_records(exchange, answer, new)?;
+                    }
                 }
                 Frame::Invalid(error) => {
                     let mut record =
                         Records { block: Block::of(&text_record(&error.text)), ..Records::default() };
-                    self.seam.skip_known(&mut record).map_err(|Changed| self.changed(answer))?;
+                    let record = self.seam.take_new(&mut record).map_err(|Changed| self.changed(answer))?;
                     if !record.block.is_empty() {
                         self.judge_record(exchange, answer, record, Some(Fault::of_content(&error, false)))?;
                     }

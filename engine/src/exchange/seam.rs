@@ -79,6 +79,8 @@ enum CatchUp {
     Tail { next: usize },
     /// A feed is repeating its recent records, and this one comes next.
     Recent { next: usize },
+    /// A feed has sent a new record, which may be a greeting. Its next ID tells whether it still goes back.
+    Greeted,
 }
 
 /// The body is not the one whose records already left.
@@ -95,6 +97,12 @@ pub(super) struct Traits {
     pub is_stamped: bool,
     /// A framer can start in the middle of it.
     pub can_range: bool,
+}
+
+impl CatchUp {
+    fn lets_pass(self) -> bool {
+        matches!(self, Self::Done | Self::Greeted)
+    }
 }
 
 impl Seam {
@@ -125,7 +133,7 @@ impl Seam {
     }
 
     pub fn set_event_id(&mut self, id: String) {
-        if let Some(feed) = self.progress.feed.as_mut().filter(|_| self.catching_up == CatchUp::Done) {
+        if let Some(feed) = self.progress.feed.as_mut().filter(|_| self.catching_up.lets_pass()) {
             feed.event_id = id;
         }
     }
@@ -185,9 +193,35 @@ impl Seam {
         Ok(self.catching_up != CatchUp::Unknown)
     }
 
+    /// Takes the next run of `records` that have not left yet, which may be empty, and drops those before it.
+    pub fn take_new(&mut self, records: &mut Records) -> Result<Records, Changed> {
+        self.skip_known(records)?;
+        if self.catching_up == CatchUp::Greeted {
+            let last = self.event_id().unwrap_or_default().as_bytes();
+            match (0..records.block.rows()).position(|index| ![last, b""].contains(&id_of(records, index))) {
+                Some(0) => return self.place_first_id(records).map(|()| Records::default()),
+                Some(greetings) => return Ok(split_to(records, greetings)),
+                None => {}
+            }
+        }
+        Ok(std::mem::take(records))
+    }
+
+    /// Finds where a feed goes on, from the first of `records`, which has an ID of its own.
+    fn place_first_id(&mut self, records: &Records) -> Result<(), Changed> {
+        let (first, id) = (hashes(records).next(), XxHash3_64::oneshot(id_of(records, 0)));
+        let starts_over = self.progress.feed.as_ref().is_some_and(|feed| feed.head_ids.contains(&id));
+        self.catching_up = match self.recent.iter().rposition(|&known| Some(known) == first) {
+            Some(next) => CatchUp::Recent { next },
+            None if starts_over && !self.is_followed => return Err(Changed),
+            None => CatchUp::Done,
+        };
+        Ok(())
+    }
+
     /// Removes from the start of `records` those that have already left.
-    pub fn skip_known(&mut self, records: &mut Records) -> Result<(), Changed> {
-        if self.catching_up == CatchUp::Done {
+    fn skip_known(&mut self, records: &mut Records) -> Result<(), Changed> {
+        if self.catching_up.lets_pass() {
             return Ok(());
         }
         if self.progress.feed.is_some() {
@@ -284,8 +318,9 @@ impl Seam {
     /// Whether the next record of a feed has already left.
     fn is_known(&mut self, record: u64, without_id: Option<u64>) -> Result<bool, Changed> {
         let Some(feed) = &self.progress.feed else { return Ok(false) };
+        let unmatched = if self.event_id().is_some() { CatchUp::Greeted } else { CatchUp::Done };
         let (matched, hash) = match self.catching_up {
-            CatchUp::Done => return Ok(false),
+            CatchUp::Done | CatchUp::Greeted => return Ok(false),
             CatchUp::Replay { left, hash } => {
                 return self.replayed(left - 1, chain(hash, record)).map(|()| true);
             }
@@ -296,7 +331,7 @@ impl Seam {
             }
             CatchUp::Recent { next } => {
                 let is_known = self.recent.get(next) == Some(&record);
-                self.catching_up = if is_known { CatchUp::Recent { next: next + 1 } } else { CatchUp::Done };
+                self.catching_up = if is_known { CatchUp::Recent { next: next + 1 } } else { unmatched };
                 return Ok(is_known);
             }
             CatchUp::Unknown => (0, 0),
@@ -315,7 +350,7 @@ impl Seam {
         }
         // A server goes on either with the event that it was told of, or after it.
         let at = feed.tail.iter().take(2).position(|&known| known == record);
-        self.catching_up = at.map_or(CatchUp::Done, |at| CatchUp::Tail { next: at + 1 });
+        self.catching_up = at.map_or(unmatched, |at| CatchUp::Tail { next: at + 1 });
         Ok(at.is_some())
     }
 
