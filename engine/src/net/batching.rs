@@ -25,6 +25,10 @@ sockopt_impl!(
 
 const BATCH: usize = 128 << 10;
 
+/// The batch while several of this size come in a tick. It is under half of the usual HTTP/2 window, since the
+/// server would otherwise stop before a batch was full.
+const LARGE_BATCH: usize = 384 << 10;
+
 /// Batching ends when a tick passes without a batch, so bytes are held back for two ticks at most.
 const TICK: Duration = Duration::from_millis(2);
 
@@ -39,6 +43,8 @@ pub(super) struct Batching {
     socket: TcpStream,
     /// Present while batching.
     tick: Option<Pin<Box<Sleep>>>,
+    /// How many bytes make the socket readable.
+    low_water: usize,
     /// The bytes read since batching last started or ended, and how many they were at the last tick.
     read: u64,
     read_by_tick: u64,
@@ -47,27 +53,36 @@ pub(super) struct Batching {
 
 impl Batching {
     pub fn new(socket: TcpStream) -> Self {
-        Self { socket, tick: None, read: 0, read_by_tick: 0, run: FIRST_RUN }
+        Self { socket, tick: None, low_water: 1, read: 0, read_by_tick: 0, run: FIRST_RUN }
     }
 
     /// Starts, continues or ends batching, before a wait for more bytes.
     fn prepare_wait(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         if self.tick.is_none() && self.read >= self.run {
-            setsockopt(&self.socket, LowWater, &BATCH)?;
+            self.set_low_water(BATCH)?;
             (self.tick, self.read, self.read_by_tick) = (Some(Box::pin(sleep(TICK))), 0, 0);
         }
         while let Some(tick) = &mut self.tick
             && tick.as_mut().poll(cx).is_ready()
         {
-            if self.read - self.read_by_tick >= BATCH as u64 {
+            let in_tick = self.read - self.read_by_tick;
+            if in_tick >= BATCH as u64 {
                 tick.as_mut().reset(Instant::now() + TICK);
                 self.read_by_tick = self.read;
+                self.set_low_water(if in_tick >= 4 * LARGE_BATCH as u64 { LARGE_BATCH } else { BATCH })?;
             } else {
                 // Linux then reports the bytes that it was holding back.
-                setsockopt(&self.socket, LowWater, &1)?;
+                self.set_low_water(1)?;
                 self.run = if self.read >= WORTHWHILE { FIRST_RUN } else { self.run.saturating_mul(2) };
                 (self.tick, self.read) = (None, 0);
             }
+        }
+        Ok(())
+    }
+
+    fn set_low_water(&mut self, bytes: usize) -> io::Result<()> {
+        if std::mem::replace(&mut self.low_water, bytes) != bytes {
+            setsockopt(&self.socket, LowWater, &bytes)?;
         }
         Ok(())
     }
