@@ -114,7 +114,7 @@ impl<'a> Exchange<'a> {
         request: &Request,
         mut flow: Option<&mut Flow>,
         mut early: Option<Early>,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<Box<Answer>, Failure> {
         let mut broken = None;
         let mut polls = 0;
         loop {
@@ -143,7 +143,7 @@ impl<'a> Exchange<'a> {
             if is_pending && matches!(fault, Some(Fault::Content(..) | Fault::Blank)) {
                 fault = None;
             }
-            let decision = self.judge(request, answer.as_ref(), fault.as_ref(), flow.as_deref());
+            let decision = self.judge(request, answer.as_deref(), fault.as_ref(), flow.as_deref());
             match decision.map_err(|error| self.refuse(error.into()))? {
                 Decision::Pass => {}
                 Decision::Act(Action::Accept) if answer.is_some() => {
@@ -152,12 +152,12 @@ impl<'a> Exchange<'a> {
                     }
                 }
                 Decision::RetryAt(at) => {
-                    let what = || self.describe(request, answer.as_ref(), fault.as_ref());
+                    let what = || self.describe(request, answer.as_deref(), fault.as_ref());
                     self.step.tell(Level::Verbose, || format!("{}; retrying", what()));
                     let at = flow
                         .as_deref_mut()
                         .zip(fault.as_ref())
-                        .map_or(at, |(flow, fault)| flow.retry_at(fault, answer.as_ref(), at));
+                        .map_or(at, |(flow, fault)| flow.retry_at(fault, answer.as_deref(), at));
                     Box::pin(self.await_retry(at)).await?;
                     continue;
                 }
@@ -209,7 +209,7 @@ impl<'a> Exchange<'a> {
     async fn await_poll(
         &mut self,
         request: &Request,
-        answer: Answer,
+        answer: Box<Answer>,
         polls: &mut u64,
     ) -> Result<(), Failure> {
         let Some(poll) = &self.step.plan.response.poll else { return Ok(()) };

@@ -104,8 +104,8 @@ impl Failure {
         Self::new(Severity::Row(Policy::Fail), message)
     }
 
-    pub(super) fn with_answer(mut self, answer: Option<Answer>) -> Self {
-        self.0.answer = answer.map(Arc::new);
+    pub(super) fn with_answer(mut self, answer: Option<Box<Answer>>) -> Self {
+        self.0.answer = answer.map(Arc::from);
         self
     }
 

@@ -202,7 +202,7 @@ impl Exchange<'_> {
         request: &Request,
         flow: &mut Flow,
         mut early: Option<Early>,
-    ) -> Result<(Answer, paging::Page), Failure> {
+    ) -> Result<(Box<Answer>, paging::Page), Failure> {
         self.budget.reset();
         loop {
             let mut answer = self.call(request, Some(flow), early.take()).await?;

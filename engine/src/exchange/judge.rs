@@ -118,10 +118,10 @@ impl<'a> Exchange<'a> {
         &self,
         action: Action,
         request: &Request,
-        answer: Option<Answer>,
+        answer: Option<Box<Answer>>,
         fault: Option<&Fault>,
     ) -> Failure {
-        let mut failure = Failure::new(severity_of(action), self.describe(request, answer.as_ref(), fault));
+        let mut failure = Failure::new(severity_of(action), self.describe(request, answer.as_deref(), fault));
         let is_unsafe = !self.step.plan.retry.methods.contains(&request.method);
         let is_unsent =
             matches!(fault, Some(Fault::Unanswered(error)) if error.delivery() == Delivery::Unsent);

@@ -23,7 +23,8 @@ use crate::{expr, secret};
 const QUOTED_BYTES: usize = 64 << 10;
 
 pub(super) struct Reading {
-    pub answer: Answer,
+    /// Boxed, as a reading is: moving them from stage to stage would be a good part of a small request.
+    pub answer: Box<Answer>,
     pub body: Body,
     /// The byte of the whole body at which this reading began.
     pub start: u64,
@@ -60,7 +61,7 @@ impl Arrival {
 
 impl Reading {
     /// A reading that keeps the body's start, and parses nothing until it is told how.
-    pub fn new(step: &Step, Arrival { response, read_ahead }: Arrival) -> Self {
+    pub fn new(step: &Step, Arrival { response, read_ahead }: Arrival) -> Box<Self> {
         let advice = if response.status.is_success() { None } else { response.advice() };
         let length = response.body.length();
         if let Some(length) = length.filter(|_| !step.has_rows && step.paging().is_none()) {
@@ -70,7 +71,7 @@ impl Reading {
         let mut body = Body::new(Wire { read_ahead, body: Some(response.body) });
         let fault = body.decode_content(&response.headers).err();
         let is_read = step.needs.body || step.needs.subject || !step.plan.rules.is_empty();
-        let answer = Answer {
+        let answer = Box::new(Answer {
             status: response.status,
             headers: response.headers,
             url: response.url,
@@ -90,8 +91,8 @@ impl Reading {
             is_receipt: response.is_receipt,
             advice,
             arrived: response.sent_at + response.time_to_headers,
-        };
-        Self {
+        });
+        Box::new(Self {
             answer,
             body,
             start: 0,
@@ -105,7 +106,7 @@ impl Reading {
             keeps: if is_read { step.context.limits.body } else { QUOTED_BYTES },
             doubts_events: false,
             sent_at: response.sent_at,
-        }
+        })
     }
 
     /// Settles the body's format if it `has_records`, and how its bytes become text.
@@ -273,7 +274,7 @@ impl Reading {
     }
 
     /// Fills in what references see of the body that was read.
-    pub fn conclude(mut self, step: &Step) -> (Answer, Option<Fault>) {
+    pub fn conclude(mut self: Box<Self>, step: &Step) -> (Box<Answer>, Option<Fault>) {
         let answer = &mut self.answer;
         if step.needs.elapsed {
             answer.elapsed_ms = self.sent_at.elapsed().as_millis() as u64;

@@ -22,7 +22,7 @@ use crate::client::{Level, Request};
 use crate::expr::Escape;
 
 /// What one attempt came to.
-type Attempted = (Option<Answer>, Option<Fault>);
+type Attempted = (Option<Box<Answer>>, Option<Fault>);
 
 impl Exchange<'_> {
     /// One request and its body. A body that breaks off is left in `broken`, if a range can continue it.
@@ -74,7 +74,7 @@ impl Exchange<'_> {
                     let mut reading = match broken.take() {
                         Some(mut reading) => {
                             reading.body.continue_with(arrival.into_wire());
-                            *reading
+                            reading
                         }
                         None => self.open(request, arrival, &mut flow, place)?,
                     };
@@ -107,7 +107,7 @@ impl Exchange<'_> {
                     if reading.body.received() > received && received > 0 {
                         self.budget.reset();
                     }
-                    *broken = Some(Box::new(reading));
+                    *broken = Some(reading);
                 }
                 return Ok((None, Some(fault)));
             }
@@ -139,7 +139,7 @@ impl Exchange<'_> {
         arrival: Arrival,
         flow: &mut Option<&mut Flow>,
         place: Option<Place>,
-    ) -> Result<Reading, Failure> {
+    ) -> Result<Box<Reading>, Failure> {
         let step = self.step;
         let mut reading = Reading::new(step, arrival);
         if place.is_some() {

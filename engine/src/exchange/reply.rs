@@ -77,7 +77,7 @@ impl Exchange<'_> {
     }
 
     /// The failure of a row whose reply cannot be made into a row.
-    pub(super) fn give_up_reply(&self, request: &Request, answer: Answer, fault: &Fault) -> Failure {
+    pub(super) fn give_up_reply(&self, request: &Request, answer: Box<Answer>, fault: &Fault) -> Failure {
         let action = self.action_for(Some(&answer), fault);
         self.give_up(action, request, Some(answer), Some(fault))
     }

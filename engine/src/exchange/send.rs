@@ -149,7 +149,7 @@ impl Exchange<'_> {
     async fn settle(
         &mut self,
         request: &Request,
-        mut answer: Answer,
+        mut answer: Box<Answer>,
         part: &Part,
         later: &[Part],
     ) -> Result<Option<Part>, Failure> {
@@ -244,7 +244,7 @@ impl Exchange<'_> {
         Ok(Some(part.select(AGAIN, |index| again[index])))
     }
 
-    fn give_up_receipt(&self, request: &Request, answer: Answer, fault: &Fault) -> Failure {
+    fn give_up_receipt(&self, request: &Request, answer: Box<Answer>, fault: &Fault) -> Failure {
         Failure::fatal(self.describe(request, Some(&answer), Some(fault)))
             .with_answer(Some(answer))
             .noting("the rows themselves were delivered")

@@ -11,7 +11,7 @@ use super::reference::with_document;
 use super::{Error, Event, Globals, Reference, References, Root, Scope, Subject};
 
 /// For one record, the picker repays its start-up from this many paths on.
-const PICK_ONE_FROM: usize = 4;
+const PICK_ONE_FROM: usize = 2;
 
 type Value<'a> = Result<Option<Cow<'a, [u8]>>, Error>;
 
