@@ -67,13 +67,17 @@ impl Columns {
                 continue;
             }
             out.extend_from_slice(key);
+            if cell.has_doubled_quotes {
+                span::write_undoubled(out, cell.written(line));
+                continue;
+            }
             if cell.range.end > plain_end {
                 plain_end = cell.range.start + span::skip_plain(&bytes[cell.range.start..]);
             }
             if cell.range.end <= plain_end {
                 short::append(out, bytes, cell.range.clone());
             } else {
-                span::write_escaped(out, &cell.text(line));
+                span::write_escaped(out, cell.written(line));
             }
         }
         out.extend(b"\"}");

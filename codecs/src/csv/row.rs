@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::json::span::skip_to_break;
+use crate::json::span::{skip_pairs, skip_to_break};
 
 /// The most cells in a row: as many columns as a spreadsheet has.
 pub(super) const MAX_CELLS: usize = 16_384;
@@ -75,7 +75,9 @@ impl Row {
                     }
                 }
                 State::Quoted { doubled } => {
-                    self.at += skip_to_break(rest, b'"');
+                    let (len, has_pairs) = skip_pairs(rest);
+                    let doubled = doubled || has_pairs;
+                    (self.state, self.at) = (State::Quoted { doubled }, self.at + len);
                     match *bytes.get(self.at)? {
                         b'"' => self.state = State::Closed { quote: self.at, doubled },
                         found => self.breaks += u64::from(found == b'\r' || bytes[self.at - 1] != b'\r'),
@@ -143,10 +145,15 @@ impl Cell {
         bytes[self.range.clone()].trim_ascii().is_empty()
     }
 
-    /// The cell's text in the row `line`.
+    /// The cell in the row `line`, with any doubled quotes as they stand.
     #[inline]
+    pub(super) fn written<'a>(&self, line: &'a str) -> &'a str {
+        line.get(self.range.clone()).unwrap_or_default()
+    }
+
+    /// The cell's text in the row `line`.
     pub(super) fn text<'a>(&self, line: &'a str) -> Cow<'a, str> {
-        let text = line.get(self.range.clone()).unwrap_or_default();
+        let text = self.written(line);
         if self.has_doubled_quotes { text.replace("\"\"", "\"").into() } else { text.into() }
     }
 }

@@ -48,6 +48,20 @@ fn cells_keep_their_text() {
 }
 
 #[test]
+fn long_quoted_cells_keep_their_text() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..300 {
+        let pieces =
+            &["\"", "\"", "a", "é,", "a longer run", "\\", "\r\n", "\n", "\u{1}"][..rng.usize(1..=9)];
+        let text: String = (0..rng.usize(..100)).filter_map(|_| rng.choice(pieces).copied()).collect();
+        let breaks = text.matches('\n').count();
+        let found = frame(format!("a,b\n1,\"{}\"\n2\n", text.replace('"', "\"\"")));
+        let expected = format!("{}\n! line {},", serde_json::json!({"a": "1", "b": text}), breaks + 3);
+        assert!(found.starts_with(&expected), "{found} for {expected}");
+    }
+}
+
+#[test]
 fn one_column_is_not_taken_for_a_title() {
     assert_eq!(
         frame("a\nx\nDoe, J\ny\n\"\"\nz"),

@@ -173,8 +173,7 @@ impl Column {
             out.push(b'[');
         }
         for index in self.operands.clone() {
-            let value = values.get(index).map_err(|error| error.at(&format!("fields.{}", self.name)))?;
-            span::write_compact(out, value.as_deref().unwrap_or(b"null"));
+            values.write(index, out).map_err(|error| error.at(&format!("fields.{}", self.name)))?;
             out.push(b',');
         }
         if is_list {

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use flumen_codecs::Block;
-use flumen_codecs::json::{Key, Picker};
+use flumen_codecs::json::{Key, Picker, span};
 use flumen_codecs::xml::Document;
 
 use super::reference::with_document;
+use super::scope::close;
 use super::{Error, Event, Globals, Reference, References, Root, Scope, Subject};
 
 /// For one record, the picker repays its start-up from this many paths on.
@@ -29,6 +30,8 @@ pub(super) struct Operands {
 enum Access {
     /// The picker finds it, at this index.
     Picked(usize),
+    /// It is a path with many matches, all under what the picker finds at this index.
+    Under(usize),
     /// It is evaluated for each record.
     Each,
     /// It is the same for all records of a block.
@@ -53,11 +56,20 @@ impl Operands {
         let reads = |reference: &Reference, roots: &[Root]| {
             reference.references().any(|inner| roots.contains(&inner.root()))
         };
-        let access = references.iter().map(|reference| match reference.keys_in_record() {
-            Some(keys) => Access::Picked(paths.iter().position(|path| path == keys).unwrap_or_else(|| {
+        let mut place = |keys: &[Key]| {
+            paths.iter().position(|path| path == keys).unwrap_or_else(|| {
                 paths.push(keys.to_vec());
                 paths.len() - 1
-            })),
+            })
+        };
+        let access = references.iter().map(|reference| match reference.keys_in_record() {
+            Some(keys) => Access::Picked(place(keys)),
+            None if let Some(path) = reference.path()
+                && !path.is_singular()
+                && !path.leading_keys().is_empty() =>
+            {
+                Access::Under(place(path.leading_keys()))
+            }
             None if reads(reference, &[Root::Subject, Root::Xml, Root::Column, Root::Event]) => Access::Each,
             None => Access::Shared,
         });
@@ -160,6 +172,12 @@ impl<'a> Values<'a> {
                 Some(None) if reference.root() == Root::Subject => return Ok(None),
                 _ => {}
             },
+            Access::Under(_) => {
+                let mut matches = Vec::new();
+                if self.write_matches(index, &mut matches) {
+                    return Ok(Some(matches.into()));
+                }
+            }
             Access::Shared => {
                 if let Some(Ok(value)) = self.shared.get(index) {
                     return Ok(value.as_deref().map(Cow::Borrowed));
@@ -168,6 +186,33 @@ impl<'a> Values<'a> {
             Access::Each => {}
         }
         reference.evaluate(self.scope, self.document)
+    }
+
+    /// Appends the compact value of the operand at `index`, or null.
+    #[inline]
+    pub fn write(&self, index: usize, out: &mut Vec<u8>) -> Result<(), Error> {
+        if !self.write_matches(index, out) {
+            span::write_compact(out, self.get(index)?.as_deref().unwrap_or(b"null"));
+        }
+        Ok(())
+    }
+
+    /// Appends the array of a path's matches, if the picker has looked for where they lie.
+    #[inline]
+    fn write_matches(&self, index: usize, out: &mut Vec<u8>) -> bool {
+        let Access::Under(at) = self.operands.access[index] else { return false };
+        let (Some(under), Some(path), Some(record)) =
+            (self.picked.get(at), self.reference(index).path(), self.scope.columns)
+        else {
+            return false;
+        };
+        out.push(b'[');
+        path.select_under(record, under.unwrap_or_default(), |found| {
+            span::write_compact(out, found);
+            out.push(b',');
+        });
+        close(out, b']');
+        true
     }
 
     #[inline]

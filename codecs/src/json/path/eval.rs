@@ -37,33 +37,46 @@ impl<'p, 'a> Evaluator<'p, 'a> {
         Self { root, rooted, known: vec![None; rooted.len()], compiled: None }
     }
 
-    /// Appends the matches of `segments` from `start`. Here and below, the end of `out` is also scratch space.
-    pub(super) fn select(&mut self, segments: &[Segment], start: &'a [u8], out: &mut Vec<&'a [u8]>) {
-        let base = out.len();
-        out.push(start);
-        for segment in segments {
-            let inputs = base..out.len();
-            for index in inputs.clone() {
-                self.apply(segment, out[index], out);
-            }
-            out.drain(inputs);
+    /// Calls `found` with each match of `segments` from `value`. It recurses only into a child of `value`.
+    pub(super) fn select(
+        &mut self,
+        mut segments: &[Segment],
+        mut value: &'a [u8],
+        found: &mut dyn FnMut(&'a [u8]),
+    ) {
+        while let Some((segment, rest)) = segments.split_first() {
+            let child = match (segment.only(), span::kind(value)) {
+                (_, Kind::Null | Kind::Bool | Kind::Number | Kind::String) => None,
+                (Some(Selector::Name(name)), _) => span::member(value, name),
+                (Some(&Selector::Index(index @ 0..)), _) => {
+                    usize::try_from(index).ok().and_then(|index| span::elements(value).nth(index))
+                }
+                (Some(Selector::Wildcard), Kind::Array) => {
+                    return span::elements(value).for_each(|element| self.select(rest, element, found));
+                }
+                (Some(Selector::Filter(test)), Kind::Array) => {
+                    return span::elements(value).for_each(|element| {
+                        if self.holds(test, element) {
+                            self.select(rest, element, found);
+                        }
+                    });
+                }
+                _ => {
+                    let mut chosen = Vec::new();
+                    if segment.deep {
+                        walk::descend(value, &mut chosen, |children, out| {
+                            self.choose(segment, children, out)
+                        });
+                    } else {
+                        self.choose(segment, &walk::children(value), &mut chosen);
+                    }
+                    return chosen.into_iter().for_each(|choice| self.select(rest, choice, found));
+                }
+            };
+            let Some(child) = child else { return };
+            (segments, value) = (rest, child);
         }
-    }
-
-    fn apply(&mut self, segment: &Segment, value: &'a [u8], out: &mut Vec<&'a [u8]>) {
-        match (segment.only(), span::kind(value)) {
-            (_, Kind::Null | Kind::Bool | Kind::Number | Kind::String) => {}
-            _ if segment.deep => {
-                walk::descend(value, out, |children, out| self.choose(segment, children, out))
-            }
-            (Some(Selector::Name(name)), _) => out.extend(span::member(value, name)),
-            (Some(&Selector::Index(index @ 0..)), _) => {
-                out.extend(usize::try_from(index).ok().and_then(|index| span::elements(value).nth(index)));
-            }
-            (Some(Selector::Wildcard), Kind::Array) => out.extend(span::elements(value)),
-            (Some(Selector::Filter(test)), Kind::Array) => self.filter(test, span::elements(value), out),
-            _ => self.choose(segment, &walk::children(value), out),
-        }
+        found(value);
     }
 
     fn choose(&mut self, segment: &Segment, children: &[Child<'a>], out: &mut Vec<&'a [u8]>) {
@@ -75,7 +88,9 @@ impl<'p, 'a> Evaluator<'p, 'a> {
         for selector in &segment.selectors {
             match *selector {
                 Selector::Wildcard => out.extend(values.clone()),
-                Selector::Filter(ref test) => self.filter(test, values.clone(), out),
+                Selector::Filter(ref test) => {
+                    out.extend(values.clone().filter(|value| self.holds(test, value)))
+                }
                 Selector::Name(ref name) if !is_array => {
                     out.extend(
                         children.iter().find(|(key, _)| span::is_named(key, name)).map(|child| child.1),
@@ -97,22 +112,14 @@ impl<'p, 'a> Evaluator<'p, 'a> {
         }
     }
 
-    fn filter(&mut self, test: &Test, values: impl Iterator<Item = &'a [u8]>, out: &mut Vec<&'a [u8]>) {
-        for value in values {
-            if self.holds(test, value, out) {
-                out.push(value);
-            }
-        }
-    }
-
-    fn holds(&mut self, test: &Test, current: &'a [u8], out: &mut Vec<&'a [u8]>) -> bool {
+    fn holds(&mut self, test: &Test, current: &'a [u8]) -> bool {
         match test {
-            Test::Any(tests) => tests.iter().any(|test| self.holds(test, current, out)),
-            Test::All(tests) => tests.iter().all(|test| self.holds(test, current, out)),
-            Test::Not(test) => !self.holds(test, current, out),
-            Test::Exists(query) => self.find(query, current, out).count > 0,
+            Test::Any(tests) => tests.iter().any(|test| self.holds(test, current)),
+            Test::All(tests) => tests.iter().all(|test| self.holds(test, current)),
+            Test::Not(test) => !self.holds(test, current),
+            Test::Exists(query) => self.find(query, current).count > 0,
             Test::Compare(left, comparison, right) => {
-                let order = self.value(left, current, out).compare(self.value(right, current, out));
+                let order = self.value(left, current).compare(self.value(right, current));
                 match comparison {
                     Comparison::Equal => order.is_some_and(Ordering::is_eq),
                     Comparison::NotEqual => !order.is_some_and(Ordering::is_eq),
@@ -123,43 +130,38 @@ impl<'p, 'a> Evaluator<'p, 'a> {
                 }
             }
             Test::Matches(subject, pattern) => {
-                let Value::Json(subject @ [b'"', ..]) = self.value(subject, current, out) else {
+                let Value::Json(subject @ [b'"', ..]) = self.value(subject, current) else {
                     return false;
                 };
-                self.regex(pattern, current, out).is_some_and(|regex| regex.is_match(&span::text(subject)))
+                self.regex(pattern, current).is_some_and(|regex| regex.is_match(&span::text(subject)))
             }
         }
     }
 
-    fn regex<'r>(
-        &'r mut self,
-        pattern: &'r Pattern,
-        current: &'a [u8],
-        out: &mut Vec<&'a [u8]>,
-    ) -> Option<&'r Regex> {
+    fn regex<'r>(&'r mut self, pattern: &'r Pattern, current: &'a [u8]) -> Option<&'r Regex> {
         let (operand, whole) = match pattern {
             Pattern::Fixed(regex) => return Some(regex),
             Pattern::Computed { text, whole } => (text, *whole),
         };
-        let Value::Json(json @ [b'"', ..]) = self.value(operand, current, out) else { return None };
+        let Value::Json(json @ [b'"', ..]) = self.value(operand, current) else { return None };
         let text = span::text(json);
         self.compiled.take_if(|(latest, was_whole, _)| *latest != text || *was_whole != whole);
         let compile = || (text.to_string(), whole, pattern::compile(&text, whole).ok());
         self.compiled.get_or_insert_with(compile).2.as_ref()
     }
 
-    fn value<'v>(&mut self, operand: &'v Operand, current: &'a [u8], out: &mut Vec<&'a [u8]>) -> Value<'v>
+    fn value<'v>(&mut self, operand: &'v Operand, current: &'a [u8]) -> Value<'v>
     where
         'a: 'v,
     {
         match operand {
             Operand::Literal(json) => Value::Json(json),
-            Operand::Value(query) => match self.find(query, current, out) {
+            Operand::Value(query) => match self.find(query, current) {
                 Found { count: 1, first } => Value::Json(first),
                 _ => Value::Nothing,
             },
-            Operand::Count(query) => Value::Count(self.find(query, current, out).count),
-            Operand::Length(operand) => match self.value(operand, current, out) {
+            Operand::Count(query) => Value::Count(self.find(query, current).count),
+            Operand::Length(operand) => match self.value(operand, current) {
                 Value::Json(json @ [b'"', ..]) => Value::Count(span::text(json).chars().count()),
                 Value::Json(json @ [b'[', ..]) => Value::Count(span::elements(json).count()),
                 Value::Json(json @ [b'{', ..]) => Value::Count(walk::children(json).len()),
@@ -168,23 +170,23 @@ impl<'p, 'a> Evaluator<'p, 'a> {
         }
     }
 
-    fn find(&mut self, query: &Query, current: &'a [u8], out: &mut Vec<&'a [u8]>) -> Found<'a> {
+    fn find(&mut self, query: &Query, current: &'a [u8]) -> Found<'a> {
         match *query {
-            Query::Relative(ref segments) => self.count(segments, current, out),
+            Query::Relative(ref segments) => self.count(segments, current),
             Query::Rooted(index) => {
-                let found =
-                    self.known[index].unwrap_or_else(|| self.count(&self.rooted[index], self.root, out));
+                let found = self.known[index].unwrap_or_else(|| self.count(&self.rooted[index], self.root));
                 *self.known[index].insert(found)
             }
         }
     }
 
-    fn count(&mut self, segments: &[Segment], start: &'a [u8], out: &mut Vec<&'a [u8]>) -> Found<'a> {
-        let base = out.len();
-        self.select(segments, start, out);
-        let found = Found { count: out.len() - base, first: out.get(base).copied().unwrap_or_default() };
-        out.truncate(base);
-        found
+    fn count(&mut self, segments: &[Segment], start: &'a [u8]) -> Found<'a> {
+        let (mut count, mut first) = (0, None);
+        self.select(segments, start, &mut |value| {
+            count += 1;
+            first.get_or_insert(value);
+        });
+        Found { count, first: first.unwrap_or_default() }
     }
 }
 

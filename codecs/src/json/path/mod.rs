@@ -128,9 +128,24 @@ impl Path {
 
     /// Appends every match in `value` to `out`.
     pub fn select<'a>(&self, value: &'a [u8], out: &mut Vec<&'a [u8]>) {
-        let root = value.trim_ascii();
-        if !root.is_empty() {
-            Evaluator::new(root, &self.0.rooted).select(&self.0.segments, root, out);
+        self.select_after(0, value, value, &mut |found| out.push(found));
+    }
+
+    /// Calls `found` with every match in `value`, given what its [`leading_keys`](Self::leading_keys) find there.
+    pub fn select_under<'a>(&self, value: &'a [u8], under: &'a [u8], mut found: impl FnMut(&'a [u8])) {
+        self.select_after(self.0.keys.len(), value, under, &mut found);
+    }
+
+    fn select_after<'a>(
+        &self,
+        taken: usize,
+        root: &'a [u8],
+        start: &'a [u8],
+        found: &mut dyn FnMut(&'a [u8]),
+    ) {
+        let start = start.trim_ascii();
+        if !start.is_empty() {
+            Evaluator::new(root.trim_ascii(), &self.0.rooted).select(&self.0.segments[taken..], start, found);
         }
     }
 

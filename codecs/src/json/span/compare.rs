@@ -23,12 +23,33 @@ pub fn is_number(text: &[u8]) -> bool {
 
 /// Orders two numbers by value, whatever their length or exponent. A `+` and leading zeros are tolerated.
 pub fn compare_numbers(a: &[u8], b: &[u8]) -> Ordering {
+    if let (Some((a, a_scale)), Some((b, b_scale))) = (fraction(a), fraction(b)) {
+        return (i128::from(a) * i128::from(b_scale)).cmp(&(i128::from(b) * i128::from(a_scale)));
+    }
     let (a, b) = (Decimal::parse(a), Decimal::parse(b));
     a.sign.cmp(&b.sign).then_with(|| match a.sign {
         0 => Ordering::Equal,
         1 => a.compare_magnitude(&b),
         _ => b.compare_magnitude(&a),
     })
+}
+
+/// A short number with no exponent, as its digits and the power of ten that they are divided by.
+#[inline]
+fn fraction(text: &[u8]) -> Option<(i64, i64)> {
+    let (sign, text) = split_sign(text);
+    if text.len() > 18 {
+        return None;
+    }
+    let (mut digits, mut scale, mut growth) = (0, 1, 1);
+    for &byte in text {
+        match byte {
+            b'0'..=b'9' => (digits, scale) = (10 * digits + i64::from(byte - b'0'), scale * growth),
+            b'.' => growth = 10,
+            _ => return None,
+        }
+    }
+    Some((i64::from(sign) * digits, scale))
 }
 
 /// The number `sign × 0.WHOLE FRACTION × 10^(point + exponent)`, whose first digit is not zero.

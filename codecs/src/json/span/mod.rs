@@ -8,14 +8,17 @@ mod skip;
 mod string;
 #[cfg(test)]
 mod tests;
+mod write;
 
 use std::fmt::Write;
 
 pub use compare::{compare_numbers, equal, is_number};
-pub use string::{has_half_pair, is_named, text, unescape, write_escaped, write_string, write_text};
+pub use string::{has_half_pair, is_named, text, unescape, write_text};
+pub(crate) use write::write_undoubled;
+pub use write::{write_compact, write_escaped, write_string};
 
 use super::Key;
-pub(crate) use skip::{skip_plain, skip_to_break};
+pub(crate) use skip::{skip_pairs, skip_plain, skip_to_break};
 pub use skip::{skip_space, skip_string, skip_value};
 
 /// The six types of JSON value.
@@ -151,26 +154,6 @@ pub fn write_row(out: &mut Vec<u8>, value: &[u8]) {
         rest = rest[end..].trim_ascii_start();
     }
     out.extend_from_slice(rest);
-}
-
-/// Appends `value` without any whitespace between its tokens.
-pub fn write_compact(out: &mut Vec<u8>, value: &[u8]) {
-    if !matches!(kind(value), Kind::Array | Kind::Object) {
-        return out.extend_from_slice(value.trim_ascii());
-    }
-    let (mut start, mut at) = (0, 0);
-    while let Some(&byte) = value.get(at) {
-        match byte {
-            b'"' => at = skip_string(value, at),
-            ..=b' ' => {
-                out.extend_from_slice(&value[start..at]);
-                at = skip_space(value, at);
-                start = at;
-            }
-            _ => at += 1,
-        }
-    }
-    out.extend_from_slice(&value[start..]);
 }
 
 /// Says where `keys` stop leading anywhere in `value`, and what is there instead. It quotes keys, never values.

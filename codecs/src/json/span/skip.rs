@@ -3,6 +3,8 @@
 
 use wide::u8x16;
 
+use crate::json::scanner::Strings;
+
 /// The index of the first byte from `at` on that is not whitespace.
 #[inline]
 pub fn skip_space(bytes: &[u8], mut at: usize) -> usize {
@@ -116,34 +118,72 @@ impl Masks {
 /// The index of the first byte that a JSON string must escape, or the length.
 #[inline]
 pub(crate) fn skip_plain(bytes: &[u8]) -> usize {
-    skip_until(
-        bytes,
-        |lanes| equal_to(lanes, b'"') | equal_to(lanes, b'\\') | equal_to(lanes & u8x16::splat(0xe0), 0),
-        |byte| matches!(byte, b'"' | b'\\' | ..b' '),
-    )
+    skip_until(bytes, |lanes| {
+        equal_to(lanes, b'"') | equal_to(lanes, b'\\') | equal_to(lanes & u8x16::splat(0xe0), 0)
+    })
 }
 
 /// The index of the first CR, LF or `stop`, or the length. On short runs it beats a call to `memchr`.
 #[inline]
 pub(crate) fn skip_to_break(bytes: &[u8], stop: u8) -> usize {
-    skip_until(
-        bytes,
-        |lanes| equal_to(lanes, stop) | equal_to(lanes, b'\n') | equal_to(lanes, b'\r'),
-        |byte| byte == stop || matches!(byte, b'\n' | b'\r'),
-    )
+    skip_until(bytes, |lanes| equal_to(lanes, stop) | line_breaks(lanes))
 }
 
-/// The index of the first byte that a test finds, or the length. The test comes for lanes and for one byte.
+/// As [`skip_to_break`] with a quote as the stop, but it may pass pairs of quotes, and says whether it did.
 #[inline]
-fn skip_until(bytes: &[u8], in_lanes: impl Fn(u8x16) -> u32, in_byte: impl Fn(u8) -> bool) -> usize {
+pub(crate) fn skip_pairs(bytes: &[u8]) -> (usize, bool) {
+    let (mut at, mut has_pairs) = (0, false);
+    while let Some(block) = bytes[at..].first_chunk::<64>() {
+        let (mut quotes, mut breaks) = (0, 0);
+        for (index, chunk) in block.as_chunks().0.iter().enumerate() {
+            let lanes = u8x16::from_array(*chunk);
+            quotes |= u64::from(equal_to(lanes, b'"')) << (16 * index);
+            breaks |= u64::from(line_breaks(lanes)) << (16 * index);
+        }
+        let firsts = quotes & !Strings::default().escapes(quotes, 64);
+        let len = (firsts & !(quotes >> 1) | breaks).trailing_zeros();
+        has_pairs |= firsts.trailing_zeros() < len;
+        at += len as usize;
+        if len < 64 {
+            return (at, has_pairs);
+        }
+    }
+    (at + skip_to_break(&bytes[at..], b'"'), has_pairs)
+}
+
+/// The index of the first byte that `test` finds, or the length. It gives a bit for each of sixteen bytes.
+#[inline(always)]
+fn skip_until(bytes: &[u8], test: impl Fn(u8x16) -> u32) -> usize {
+    /// Tests the first and the last `N` bytes, which overlap.
+    #[inline(always)]
+    fn ends<const N: usize>(bytes: &[u8], test: impl Fn(u8x16) -> u32) -> u32 {
+        let (mut lanes, last) = ([0; 16], bytes.len() - N);
+        lanes[..N].copy_from_slice(&bytes[..N]);
+        lanes[8..][..N].copy_from_slice(&bytes[last..]);
+        let (found, half) = (test(u8x16::from_array(lanes)), (1 << N) - 1);
+        found & half | (found >> 8 & half) << last
+    }
     let (chunks, tail) = bytes.as_chunks();
     for (index, chunk) in chunks.iter().enumerate() {
-        let found = in_lanes(u8x16::from_array(*chunk));
+        let found = test(u8x16::from_array(*chunk));
         if found != 0 {
             return 16 * index + found.trailing_zeros() as usize;
         }
     }
-    16 * chunks.len() + tail.iter().take_while(|&&byte| !in_byte(byte)).count()
+    let found = match (bytes.last_chunk(), tail.len()) {
+        (Some(last), len) => test(u8x16::from_array(*last)) >> (16 - len),
+        (None, 8..) => ends::<8>(tail, test),
+        (None, 4..) => ends::<4>(tail, test),
+        (None, 2..) => ends::<2>(tail, test),
+        (None, 1) => ends::<1>(tail, test),
+        (None, 0) => 0,
+    };
+    16 * chunks.len() + (found | 1 << tail.len()).trailing_zeros() as usize
+}
+
+#[inline]
+fn line_breaks(lanes: u8x16) -> u32 {
+    equal_to(lanes, b'\n') | equal_to(lanes, b'\r')
 }
 
 #[inline]

@@ -1,4 +1,4 @@
-//! JSON strings: escaping and unescaping.
+//! JSON strings: reading their text.
 
 use std::borrow::Cow;
 
@@ -122,41 +122,4 @@ pub fn has_half_pair(json: &[u8]) -> bool {
             _ => false,
         }
     })
-}
-
-/// Appends `text` as a JSON string.
-#[inline]
-pub fn write_string(out: &mut Vec<u8>, text: &str) {
-    out.push(b'"');
-    write_escaped(out, text);
-    out.push(b'"');
-}
-
-/// Appends `text` as the inside of a JSON string, escaping only what must be.
-#[inline]
-pub fn write_escaped(out: &mut Vec<u8>, text: &str) {
-    const HEX: &[u8; 16] = b"0123456789abcdef";
-    let mut rest = text.as_bytes();
-    loop {
-        let (plain, special) = rest.split_at(skip_plain(rest));
-        out.extend_from_slice(plain);
-        let Some((&byte, after)) = special.split_first() else { return };
-        match byte {
-            b'"' | b'\\' => out.extend([b'\\', byte]),
-            8 => out.extend(b"\\b"),
-            12 => out.extend(b"\\f"),
-            b'\n' => out.extend(b"\\n"),
-            b'\r' => out.extend(b"\\r"),
-            b'\t' => out.extend(b"\\t"),
-            _ => out.extend([
-                b'\\',
-                b'u',
-                b'0',
-                b'0',
-                HEX[usize::from(byte >> 4)],
-                HEX[usize::from(byte & 15)],
-            ]),
-        }
-        rest = after;
-    }
 }

@@ -63,6 +63,19 @@ fn agrees_with_serde_json_and_survives_damage() {
 }
 
 #[test]
+fn any_character_is_escaped_at_any_place() {
+    for (len, character) in (1..140).flat_map(|len| ('\0'..='\x7f').map(move |character| (len, character))) {
+        for at in [0, len / 2, len - 1] {
+            let mut text = "a".repeat(len - 1);
+            text.insert(at, character);
+            let mut written = Vec::new();
+            write_string(&mut written, &text);
+            assert_eq!(written, json!(text).to_string().as_bytes());
+        }
+    }
+}
+
+#[test]
 fn the_last_of_a_repeated_name_wins_however_it_is_spelled() {
     assert_eq!(member(br#"{"a":1,"\u0061":2,"ab":3}"#, "a"), Some(&b"2"[..]));
     assert_eq!(member(br#"{"\n":1}"#, "\\n"), None);
@@ -96,6 +109,10 @@ fn numbers_compare_exactly() {
         ("9007199254740993", "9007199254740992", Greater),
         ("-2", "-10", Greater),
         ("-1", "0", Less),
+        ("-0", "0.00", Equal),
+        ("-1.25", "-1.3", Greater),
+        ("999999999999999999", "0.9999999999999999", Greater),
+        ("999999999999999999", "9999999999999999990", Less),
         ("1e400", "1e401", Less),
         (&format!("1e{huge}8"), &format!("1e{huge}9"), Less),
         (&format!("10e{huge}8"), &format!("1e{huge}9"), Equal),

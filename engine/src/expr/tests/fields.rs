@@ -31,6 +31,7 @@ fn fields_replace_a_record() {
         ("*=$ z=row.id name=row.name", r#"{"name":"old","price":1.10,"in":{"a":[1,2]},"z":1}"#),
         ("*=row+$.x+$", r#"{"id":1,"name":"new","tags":[1,2],"price":1.10,"in":{"a":[1,2]}}"#),
         ("*=$.x", "{}"),
+        ("a=$.in.a[?@>$.price] b=$.x[*] c=$.in..a d=$.name[*]", r#"{"a":[2],"b":[],"c":[[1,2]],"d":[]}"#),
     ] {
         let fields = fields(list);
         assert_eq!(written(|scope, out| fields.build(scope, out)).unwrap(), expected, "{list}");
