@@ -140,8 +140,9 @@ struct Scratch {
 }
 
 thread_local! {
-    static SCRATCH: RefCell<Scratch> = const {
-        RefCell::new(Scratch {
+    /// Boxed, because every thread that starts would zero it, whether it scans or not.
+    static SCRATCH: RefCell<Box<Scratch>> =
+        RefCell::new(Box::new(Scratch {
             outline: [0; _],
             tokens: [0; _],
             words: [0; _],
@@ -152,8 +153,7 @@ thread_local! {
             unusual: [0; _],
             outermost: [0; _],
             outermost_bytes: [0; _],
-        })
-    };
+        }));
 }
 
 impl Scanner {
@@ -190,6 +190,7 @@ impl Scanner {
     #[inline]
     fn run(&mut self, input: &[u8], last: bool, mut out: Option<&mut BytesMut>) -> Scan {
         SCRATCH.with_borrow_mut(|scratch| {
+            let scratch = &mut **scratch;
             let mut scan = Scan::default();
             let (mut step, mut may_end) = (BATCH, last);
             loop {
