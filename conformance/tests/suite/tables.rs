@@ -238,6 +238,14 @@ fn postgres_input_is_exact_ordered_and_bound() {
         .assert_rows([r#"{"id":1,"n":null,"name":"b","j":null}"#, second]);
     let query = "query = 'select * from t where name = {{ var.name }} and id > {{ var.least }};'";
     read(&sandbox, &format!("{database}\n{query}"), "").assert_rows([second]);
+    for (columns, row) in [
+        ("array[id, 3] a, (id, name) r", r#"{"a":[1,3],"r":{"f1":1,"f2":"b"}}"#),
+        ("array[id, 3] a", r#"{"a":[1,3]}"#),
+        ("array[to_jsonb(array[id, 3])] a", r#"{"a":[[1,3]]}"#),
+    ] {
+        read(&sandbox, &format!("{database}\nquery = 'select {columns} from t where id = 1'"), "")
+            .assert_rows([row]);
+    }
     read(&sandbox, &format!("{database}\nquery = 'select id, id from t'"), "")
         .assert_code(1)
         .assert_says("two columns");

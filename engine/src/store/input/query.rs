@@ -1,22 +1,28 @@
 //! The rows of a table or a query.
 //!
-//! A thread copies the result into a nameless temporary file as fast as the database gives it, and rows are read
-//! from there as they arrive. So the query's locks last for one scan and not for the run, which may then write to the
-//! very table that it reads.
+//! A thread takes the result as fast as the database gives it, and what the run is not ready for waits in a nameless
+//! temporary file. So the query's locks last for one scan and not for the run, which may then write to the very
+//! table that it reads.
 
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::{env, thread};
 
 use flumen_codecs::{Block, BlockBuilder, Limits};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::typed::Types;
 use super::{Error, Item, QuerySettings, Result, Rows, STEP};
 use crate::store::columns::Columns;
 use crate::store::sink::Effort;
 use crate::store::{Database, disk};
+
+/// How many bytes of rows may wait in memory.
+const IN_MEMORY: usize = 4 << 20;
+/// A block ends with the row that takes it past [`STEP`].
+const BLOCK: usize = STEP + STEP / 8;
 
 pub(super) struct Query {
     name: String,
@@ -29,8 +35,10 @@ pub(super) struct Query {
 
 enum Part {
     Columns(Vec<String>),
+    /// Rows, with their share of [`IN_MEMORY`].
+    Held(Block, OwnedSemaphorePermit),
     /// The next bytes of the file.
-    Rows {
+    Spooled {
         len: usize,
         count: usize,
     },
@@ -41,6 +49,7 @@ enum Part {
 pub(in crate::store) struct Collector {
     file: File,
     parts: mpsc::Sender<Result<Part>>,
+    memory: Arc<Semaphore>,
     rows: BlockBuilder,
     max_row: usize,
 }
@@ -54,6 +63,7 @@ impl Query {
         let mut out = Collector {
             file: file.try_clone()?,
             parts: sender,
+            memory: Arc::new(Semaphore::new(IN_MEMORY)),
             rows: BlockBuilder::default(),
             max_row: limits.record,
         };
@@ -74,17 +84,21 @@ impl Query {
     }
 
     fn next(&mut self, out: &mut Vec<Item>) -> Result<bool> {
-        match self.parts.recv().map_err(|_| Error::new("the query's thread stopped unexpectedly"))?? {
-            Part::Columns(names) => self.types.bind(&names, true)?,
-            Part::Rows { len, count } => {
-                let mut bytes = vec![0; len];
-                self.file.read_exact_at(&mut bytes, self.offset)?;
-                let place = |index| format!("{}, row {}", self.name, self.rows + index as u64 + 1);
-                self.types.apply(Block::new(bytes.into(), count), place, out);
-                (self.offset, self.rows) = (self.offset + len as u64, self.rows + count as u64);
-            }
-            Part::End => return Ok(false),
-        }
+        let block =
+            match self.parts.recv().map_err(|_| Error::new("the query's thread stopped unexpectedly"))?? {
+                Part::Columns(names) => return self.types.bind(&names, true).map(|()| true),
+                Part::Held(block, _share) => block,
+                Part::Spooled { len, count } => {
+                    let mut bytes = vec![0; len];
+                    self.file.read_exact_at(&mut bytes, self.offset)?;
+                    self.offset += len as u64;
+                    Block::new(bytes.into(), count)
+                }
+                Part::End => return Ok(false),
+            };
+        let first = self.rows + 1;
+        self.rows += block.rows() as u64;
+        self.types.apply(block, |index| format!("{}, row {}", self.name, first + index as u64), out);
         Ok(true)
     }
 }
@@ -126,7 +140,11 @@ impl Collector {
             )));
         }
         self.rows.end_row();
-        if self.rows.len() >= STEP { self.flush() } else { Ok(()) }
+        if self.rows.len() >= STEP {
+            self.flush()?;
+            self.rows = BlockBuilder::with_capacity(BLOCK);
+        }
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -134,10 +152,14 @@ impl Collector {
         if block.is_empty() {
             return Ok(());
         }
+        let len = u32::try_from(block.bytes().len()).unwrap_or(u32::MAX);
+        if let Ok(share) = Arc::clone(&self.memory).try_acquire_many_owned(len) {
+            return self.send(Part::Held(block, share));
+        }
         let written = self.file.write_all(block.bytes());
         written
             .map_err(|error| Error::from(error).during("its rows wait in the directory that TMPDIR names"))?;
-        self.send(Part::Rows { len: block.bytes().len(), count: block.rows() })
+        self.send(Part::Spooled { len: block.bytes().len(), count: block.rows() })
     }
 
     fn send(&self, part: Part) -> Result<()> {

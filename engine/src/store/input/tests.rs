@@ -243,3 +243,25 @@ async fn int96_times_keep_both_their_nanoseconds_and_their_century() {
     );
     assert!(read("in", &bytes).await.contains("format = \"parquet\""));
 }
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn a_query_lets_go_of_its_table_while_its_rows_wait_and_keeps_their_order() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("db");
+    let connection = rusqlite::Connection::open(&path).unwrap();
+    let fill =
+        "CREATE TABLE t AS WITH RECURSIVE n(id) AS (SELECT 0 UNION ALL SELECT id + 1 FROM n WHERE id < 999)
+                SELECT id, id / 8.0 AS part, hex(zeroblob(5000)) AS pad FROM n";
+    connection.execute_batch(fill).unwrap();
+    let query =
+        QuerySettings { database: crate::store::Database::Sqlite(path), select: Select::Table("t".into()) };
+    let settings = InputSettings { source: Source::Query(query), types: Vec::new(), tested: Vec::new() };
+    let mut reader = open(&settings, None).unwrap();
+    let Some(Ok(Item::Rows(first))) = poll_fn(|cx| reader.poll_next(cx)).await else { panic!("no rows") };
+    connection.busy_timeout(std::time::Duration::from_secs(60)).unwrap();
+    connection.execute_batch("DELETE FROM t").unwrap();
+    let row =
+        |id: usize| format!(r#"{{"id":{id},"part":{:?},"pad":"{}"}}"#, id as f64 / 8.0, "0".repeat(10_000));
+    assert!(drain(Ok(reader)).await.0.into_iter().eq((first.rows()..1000).map(row)));
+}

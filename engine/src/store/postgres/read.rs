@@ -1,12 +1,15 @@
 //! Reading a PostgreSQL table or query as JSON objects. The server spells them, with every digit.
 
 use std::error::Error;
-use std::pin::pin;
+use std::pin::{Pin, pin};
+use std::thread;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use flumen_codecs::json::span;
-use futures_util::TryStreamExt;
-use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
+use futures_util::{FutureExt, TryStreamExt};
+use tokio_postgres::types::{Format, FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Row, RowStream};
 
 use super::qualified;
 use super::session::Session;
@@ -14,6 +17,10 @@ use super::value::Reading;
 use crate::secret::Secret;
 use crate::store::Result;
 use crate::store::input::{Collector, Select};
+
+/// How long rows are left to gather once all that had arrived are read. The server sends 8 KiB at a time, and to wake
+/// for each of those costs more than its rows do.
+const GATHER: Duration = Duration::from_micros(400);
 
 pub(in crate::store) fn read(url: &Secret, select: &Select, out: &mut Collector) -> Result<()> {
     let session = Session::connect(url)?;
@@ -28,15 +35,20 @@ pub(in crate::store) fn read(url: &Secret, select: &Select, out: &mut Collector)
     };
     let described = session.wait(session.client.prepare(&sql))?;
     out.columns(described.columns().iter().map(|column| column.name().to_owned()).collect())?;
+    let is_compact = described.columns().iter().all(|column| is_spelt_compactly(column.type_()));
     let sql = sql.trim_end_matches(|letter: char| letter == ';' || letter.is_whitespace());
     let sql = format!("SELECT row_to_json(_flumen_row)::text FROM ({sql}\n) _flumen_row");
     let mut rows =
         pin!(session.wait(session.client.query_raw(&sql, values.iter().map(|value| Parameter(value))))?);
     session.wait(async {
-        while let Some(row) = rows.try_next().await? {
-            let json: &str = row.try_get(0)?;
+        while let Some(row) = next_row(rows.as_mut()).await? {
+            let Json(json) = row.try_get(0)?;
             let taken = out.row(|out| {
-                span::write_compact(out, json.as_bytes());
+                if is_compact {
+                    out.extend_from_slice(json)
+                } else {
+                    span::write_compact(out, json)
+                }
                 Ok(())
             });
             if taken.is_err() {
@@ -45,6 +57,42 @@ pub(in crate::store) fn read(url: &Secret, select: &Select, out: &mut Collector)
         }
         Ok(Ok(()))
     })?
+}
+
+async fn next_row(mut rows: Pin<&mut RowStream>) -> Result<Option<Row>, tokio_postgres::Error> {
+    if let Some(row) = rows.try_next().now_or_never() {
+        return row;
+    }
+    // The connection's task may have more to read.
+    tokio::task::yield_now().await;
+    if let Some(row) = rows.try_next().now_or_never() {
+        return row;
+    }
+    thread::sleep(GATHER);
+    rows.try_next().await
+}
+
+/// Whether `row_to_json` puts no whitespace in a value of this type. One that is not built in may hold JSON, or have a
+/// cast to it.
+fn is_spelt_compactly(kind: &Type) -> bool {
+    match kind.kind() {
+        Kind::Array(element) => is_spelt_compactly(element),
+        Kind::Simple => Type::from_oid(kind.oid()).is_some() && ![Type::JSON, Type::JSONB].contains(kind),
+        _ => false,
+    }
+}
+
+/// A row as the server spelt it, in valid UTF-8.
+struct Json<'a>(&'a [u8]);
+
+impl<'a> FromSql<'a> for Json<'a> {
+    fn from_sql(_: &Type, raw: &'a [u8]) -> Result<Self, Box<dyn Error + Sync + Send>> {
+        Ok(Self(simdutf8::basic::from_utf8(raw)?.as_bytes()))
+    }
+
+    fn accepts(kind: &Type) -> bool {
+        *kind == Type::TEXT
+    }
 }
 
 /// The query for all of `table`, in the order of its primary key if it has one.

@@ -38,7 +38,9 @@ impl Loader {
         let connection =
             super::connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
         // Off is SQLite's own default. On, `replace` would delete rows of other tables.
-        connection.execute_batch("PRAGMA foreign_keys = OFF; PRAGMA cache_size = -16384")?;
+        connection.execute_batch("PRAGMA foreign_keys = OFF")?;
+        // Only a new database takes this. It is then written in a quarter of the calls.
+        connection.execute_batch("PRAGMA page_size = 16384")?;
         describe(&connection, &to.table)?;
         Ok(Self { connection, to })
     }
@@ -83,6 +85,7 @@ impl table::Loader for Loader {
             )?;
         }
         let types = fit(&transaction, to, &load.columns)?;
+        size_cache(&transaction, to)?;
         insert(&transaction, to, load, &types)?;
         Ok(transaction.commit()?)
     }
@@ -215,6 +218,14 @@ fn has_key(connection: &Connection, to: &Destination) -> Result<bool> {
     }
     let is_key = |name: &String| to.key.iter().any(|key| key.eq_ignore_ascii_case(name));
     Ok(indexes.values().any(|names| names.len() == to.key.len() && names.iter().all(is_key)))
+}
+
+/// A key or an index is written all over, which takes a large cache. Other rows only go on the table's end.
+fn size_cache(connection: &Connection, to: &Destination) -> Result<()> {
+    let ordered =
+        "SELECT 1 FROM pragma_index_list(?1) UNION ALL SELECT 1 FROM pragma_table_info(?1) WHERE pk > 0";
+    let kib = if connection.prepare(ordered)?.exists([&to.table])? { 16 << 10 } else { 1 << 10 };
+    Ok(connection.pragma_update(None, "cache_size", -kib)?)
 }
 
 fn insert(

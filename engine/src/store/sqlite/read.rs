@@ -25,13 +25,15 @@ pub(in crate::store) fn read(path: &Path, select: &Select, out: &mut Collector) 
     let columns = out.columns(statement.column_names().map(str::to_owned).collect())?;
     let values = values.iter().map(|value| Affinity::None.convert(value, None));
     let mut rows = statement.query(rusqlite::params_from_iter(values))?;
+    let label = |place| {
+        [if place == 0 { &b""[..] } else { b"," }, columns.key(place).unwrap_or_default(), b":"].concat()
+    };
+    let labels: Vec<_> = (0..columns.names().len()).map(label).collect();
     while let Some(row) = rows.next()? {
         out.row(|out| {
             out.push(b'{');
-            for (place, name) in columns.names().iter().enumerate() {
-                out.extend((place > 0).then_some(b','));
-                out.extend_from_slice(columns.key(place).unwrap_or_default());
-                out.push(b':');
+            for (place, (label, name)) in labels.iter().zip(columns.names()).enumerate() {
+                out.extend_from_slice(label);
                 write_value(out, row.get_ref(place)?)
                     .map_err(|error| error.during(format_args!("column `{name}`")))?;
             }
@@ -46,11 +48,15 @@ fn write_value(out: &mut Vec<u8>, value: ValueRef) -> Result<()> {
     match value {
         ValueRef::Null => out.extend(b"null"),
         ValueRef::Integer(whole) => out.extend(itoa::Buffer::new().format(whole).as_bytes()),
+        // In this range the quicker formatter gives the same spelling, which has no exponent.
+        ValueRef::Real(double) if (1e-4..1e16).contains(&double.abs()) => {
+            out.extend(zmij::Buffer::new().format_finite(double).as_bytes())
+        }
         ValueRef::Real(double) if double.is_finite() => write!(out, "{double:?}")?,
         // This is how SQLite's own JSON spells infinity.
         ValueRef::Real(infinite) => out.extend(if infinite < 0.0 { &b"-9e999"[..] } else { b"9e999" }),
         ValueRef::Text(text) => {
-            let text = str::from_utf8(text)
+            let text = simdutf8::basic::from_utf8(text)
                 .map_err(|_| Error::new("its text is not UTF-8; cast it to BLOB in `query`"))?;
             span::write_string(out, text);
         }

@@ -16,7 +16,7 @@ use serde_json::Value;
 pub(super) use self::schema::{Column, Origin, Types, list, misfit, not_a_table, quoted};
 use super::columns::{Cells, Columns};
 use super::seen::Seen;
-use super::sink::{self, Opening, Prepared, Sink};
+use super::sink::{self, Effort, Opening, Prepared, Sink};
 use super::spool::{End, Spool};
 use super::{Database, Error, OutputSettings, Result, WriteMode};
 
@@ -244,5 +244,10 @@ impl Sink for Table {
             _ = self.loader.forget();
         }
         Ok(())
+    }
+
+    fn effort(&self) -> Effort {
+        // `replace` leaves the database alone until it is published.
+        if self.replaces() { Effort::Works } else { Effort::Waits }
     }
 }
