@@ -1,6 +1,8 @@
 //! A response's body with its codings and charset undone.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
 
 use bytes::{Bytes, BytesMut};
 use flumen_codecs::Ending;
@@ -9,15 +11,14 @@ use flumen_codecs::compression::{Coding, Decoder};
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
 
+use super::decoding::Decoding;
 use super::fault::Fault;
+use super::offload::{Offload, Turn};
 use super::step::Stats;
 use crate::net;
 
 /// The most codings on one body.
 const MOST_CODINGS: usize = 3;
-
-/// How many bytes tell a compressed file from another.
-const MAGIC: usize = 4;
 
 /// Yields a body's decoded bytes. After a break it can go on from another response's range.
 pub(super) struct Body {
@@ -28,6 +29,8 @@ pub(super) struct Body {
     has_ended: bool,
     /// Absent for the usual body, which needs no decoding.
     decoding: Option<Box<Decoding>>,
+    /// Holds the decoding while another thread does it.
+    offload: Option<Box<Offload>>,
 }
 
 /// The bytes as they cross the network.
@@ -38,18 +41,9 @@ pub(super) struct Wire {
     pub body: Option<net::Body>,
 }
 
-#[derive(Default)]
-struct Decoding {
-    /// The outermost first.
-    decoders: Vec<Decoder>,
-    /// The coding that the file's name or type announces, and the first bytes, until they confirm it.
-    download: Option<(Coding, BytesMut)>,
-    transcoder: Option<Transcoder>,
-}
-
 impl Body {
     pub fn new(wire: Wire) -> Self {
-        Self { wire, received: 0, due: 0, has_ended: false, decoding: None }
+        Self { wire, received: 0, due: 0, has_ended: false, decoding: None, offload: None }
     }
 
     /// Undoes `Content-Encoding`.
@@ -90,7 +84,7 @@ impl Body {
 
     /// Whether the decoded bytes are those on the wire.
     pub fn is_plain(&self) -> bool {
-        self.decoding.is_none()
+        self.decoding.is_none() && self.offload.is_none()
     }
 
     /// How many bytes have crossed the network.
@@ -99,11 +93,15 @@ impl Body {
     }
 
     pub fn ending(&self) -> Ending {
-        match &self.decoding {
-            // A coding has an end of its own.
-            Some(decoding) if !decoding.decoders.is_empty() => Ending::Certain,
-            _ => self.wire.body.as_ref().map_or(Ending::Closed, net::Body::ending),
+        // A coding has an end of its own.
+        if self.is_compressed() {
+            return Ending::Certain;
         }
+        self.wire.body.as_ref().map_or(Ending::Closed, net::Body::ending)
+    }
+
+    fn is_compressed(&self) -> bool {
+        self.offload.is_some() || self.decoding.as_ref().is_some_and(|decoding| !decoding.decoders.is_empty())
     }
 
     /// Whether the body broke off with its decoders still able to go on.
@@ -124,6 +122,17 @@ impl Body {
     /// The next decoded bytes, or `None` at the end.
     pub async fn next(&mut self, stats: &Stats) -> Result<Option<Bytes>, Fault> {
         loop {
+            if let Some(offload) = &mut self.offload {
+                let mut arrived = |cx: &mut Context| {
+                    let chunk = self.wire.arrived(cx)?;
+                    count(&chunk, &mut self.received, stats);
+                    Some(chunk)
+                };
+                match poll_fn(|cx| offload.poll(cx, &mut arrived)).await? {
+                    Turn::Decoded(decoded) => return Ok(Some(decoded)),
+                    Turn::CaughtUp(decoding) => (self.decoding, self.offload) = (Some(decoding), None),
+                }
+            }
             if let Some(decoding) = self.decoding.as_mut().filter(|_| self.received > 0) {
                 let pulled =
                     decoding.pull(self.has_ended).map_err(|error| Fault::of_content(&error, true))?;
@@ -141,8 +150,8 @@ impl Body {
             };
             match next {
                 Ok(Some(chunk)) => {
-                    self.received += chunk.len() as u64;
-                    Stats::add(&stats.bytes, chunk.len());
+                    count(&chunk, &mut self.received, stats);
+                    let is_worth_a_core = Offload::is_worthwhile(self.received, chunk.len());
                     let decoded = match &mut self.decoding {
                         Some(decoding) => {
                             decoding.push(chunk).map_err(|error| Fault::of_content(&error, true))?
@@ -151,6 +160,9 @@ impl Body {
                     };
                     if decoded.is_some() {
                         return Ok(decoded);
+                    }
+                    if is_worth_a_core && self.is_compressed() {
+                        self.offload = Offload::take(&mut self.decoding);
                     }
                 }
                 Ok(None) if self.received < self.due => {
@@ -167,69 +179,71 @@ impl Body {
     }
 }
 
-type Decoded = Result<Option<Bytes>, flumen_codecs::Error>;
-
-impl Decoding {
-    fn push(&mut self, chunk: Bytes) -> Decoded {
-        match self.decoders.first_mut() {
-            Some(outermost) => {
-                outermost.push(chunk);
-                Ok(None)
-            }
-            None => self.after_codings(chunk),
+impl Wire {
+    /// The next chunk, if it is here. An end or an error stays, for when all before it is decoded.
+    fn arrived(&mut self, cx: &mut Context) -> Option<Bytes> {
+        if let (true, Some(body)) = (self.read_ahead.is_empty(), &mut self.body)
+            && let Poll::Ready(next) = body.poll_chunk(cx)
+        {
+            self.read_ahead.push_back(next);
         }
-    }
-
-    fn pull(&mut self, has_ended: bool) -> Decoded {
-        loop {
-            while let Some(chunk) = pull_through(&mut self.decoders)? {
-                if let Some(decoded) = self.after_codings(chunk)? {
-                    return Ok(Some(decoded));
-                }
-            }
-            if !has_ended {
-                return Ok(None);
-            }
-            self.decoders.iter_mut().try_for_each(Decoder::finish)?;
-            let Some((_, start)) = self.download.take() else {
-                return self.transcoder.take().map(|mut text| text.push(Bytes::new(), true)).transpose();
-            };
-            if let Some(decoded) = self.after_codings(start.freeze())? {
-                return Ok(Some(decoded));
-            }
-        }
-    }
-
-    fn after_codings(&mut self, mut chunk: Bytes) -> Decoded {
-        if let Some((coding, mut start)) = self.download.take() {
-            start.extend_from_slice(&chunk);
-            if start.len() < MAGIC {
-                self.download = Some((coding, start));
-                return Ok(None);
-            }
-            chunk = start.freeze();
-            if coding.has_magic(&chunk) {
-                let mut decoder = Decoder::new(coding);
-                decoder.push(chunk);
-                self.decoders.push(decoder);
-                return Ok(None);
-            }
-        }
-        match &mut self.transcoder {
-            Some(transcoder) => transcoder.push(chunk, false).map(Some),
-            None => Ok(Some(chunk)),
-        }
+        self.read_ahead.pop_front_if(|next| matches!(next, Ok(Some(_))))?.ok()?
     }
 }
 
-/// The next output of the innermost decoder, fed from those around it.
-fn pull_through(decoders: &mut [Decoder]) -> Decoded {
-    let Some((innermost, outer)) = decoders.split_last_mut() else { return Ok(None) };
-    loop {
-        if let Some(chunk) = innermost.pull()? {
-            return Ok(Some(chunk));
+fn count(chunk: &Bytes, received: &mut u64, stats: &Stats) {
+    *received += chunk.len() as u64;
+    Stats::add(&stats.bytes, chunk.len());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wire(bytes: &[u8], ends: bool) -> Wire {
+        let chunks = bytes.chunks(100_000).map(|chunk| Some(Bytes::copy_from_slice(chunk)));
+        Wire { read_ahead: chunks.chain(ends.then_some(None)).map(Ok).collect(), body: None }
+    }
+
+    /// Reads to the end or a fault, and says whether another thread helped.
+    async fn read(body: &mut Body, text: &mut Vec<u8>) -> (Option<Fault>, bool) {
+        let mut was_offloaded = false;
+        loop {
+            match body.next(&Stats::default()).await {
+                Ok(Some(decoded)) => text.extend_from_slice(&decoded),
+                end => return (end.err(), was_offloaded),
+            }
+            was_offloaded |= body.offload.is_some();
         }
-        let Some(input) = pull_through(outer)? else { return Ok(None) };
-        innermost.push(input);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_body_keeps_its_order_its_place_and_its_faults_on_another_thread() {
+        let mut whole = vec![0; 6 << 20];
+        fastrand::Rng::with_seed(1).fill(&mut whole);
+        let packed = sirocco::compress(sirocco::Format::Gzip, sirocco::deflate::Level::new(0), &whole);
+        let open = |wire| {
+            let mut body = Body::new(wire);
+            body.decode_download(Coding::Gzip);
+            (body, Vec::new())
+        };
+
+        let cut = 4 << 20;
+        let (mut body, mut text) = open(wire(&packed[..cut], false));
+        let reading = tokio::time::timeout(std::time::Duration::from_secs(1), read(&mut body, &mut text));
+        let (fault, was_offloaded) = reading.await.expect("a paused clock waits for the thread");
+        assert!(matches!(fault, Some(Fault::Broken(_))), "{fault:?}");
+        assert_eq!((body.received(), was_offloaded), (cut as u64, crate::cores() > 1));
+        body.continue_with(wire(&packed[cut..], true));
+        assert!(read(&mut body, &mut text).await.0.is_none());
+        assert!(text == whole);
+
+        let mut damaged = packed.clone();
+        *damaged.iter_mut().nth_back(5).unwrap() ^= 1;
+        for bytes in [&damaged, &packed[..cut]] {
+            let (mut body, mut text) = open(wire(bytes, true));
+            assert!(read(&mut body, &mut text).await.0.is_some());
+            assert!(text.len() > cut / 2 && whole.starts_with(&text));
+        }
     }
 }

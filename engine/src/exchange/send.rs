@@ -140,6 +140,7 @@ impl Exchange<'_> {
         if !is_worthwhile || self.bookmarks.is_some() {
             return None;
         }
+        let _turn = self.step.compressors.acquire().await.ok()?;
         let (step, rows) = (self.step.clone(), part.rows.clone());
         let render = move || step.with_scope(b"null", |scope| render_batch(&step.plan.request, &rows, scope));
         tokio::task::spawn_blocking(render).await.ok()

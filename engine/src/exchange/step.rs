@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use flumen_codecs::Limits;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
 use super::gate::{Gate, Permit};
@@ -65,6 +65,8 @@ pub struct Step {
     /// What servers have acknowledged and the run has yet to journal, with the number of its unit.
     pub(super) acks: Mutex<Vec<(u64, Ack)>>,
     pub(super) saved_names: Mutex<Names>,
+    /// Bounds the threads that compress its batches: one for each core, and one that is ready to follow.
+    pub(super) compressors: Semaphore,
     /// Whether the user has been warned that pages are left unread.
     pub(super) has_told_of_more: AtomicBool,
 }
@@ -128,6 +130,7 @@ impl Step {
             selection,
             acks: Mutex::default(),
             saved_names: Mutex::default(),
+            compressors: Semaphore::new(crate::cores() + 1),
             has_told_of_more: AtomicBool::new(false),
         }
     }

@@ -16,6 +16,7 @@ mod output;
 mod parquet;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod relay;
 mod seen;
 mod settings;
 mod sink;

@@ -4,6 +4,7 @@ mod csv;
 mod direct;
 mod encoder;
 mod live;
+mod spread;
 mod staged;
 mod stream;
 

@@ -76,8 +76,8 @@ impl Staged {
         });
         // NDJSON comes in large blocks, which a buffer would only copy.
         let buffer = if settings.format == Format::Ndjson { 0 } else { BUFFER };
-        let out =
-            Stream::new(BufWriter::with_capacity(buffer, partial.file.try_clone()?), settings.compression);
+        let file = BufWriter::with_capacity(buffer, partial.file.try_clone()?);
+        let out = Stream::new(file, settings.compression).spreading();
         Ok(Self { partial, encoder, out, append, rejects: settings.rejects, header, plan, base, synced: 0 })
     }
 

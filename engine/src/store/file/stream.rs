@@ -8,6 +8,7 @@ use bytes::{Buf, Bytes};
 use flumen_codecs::compression::{Coding, Decoder};
 use sirocco::deflate::{Level, Writer};
 
+use super::spread::{Piece, Spread};
 use crate::store::{Compression, Result};
 
 const GZIP_LEVEL: u8 = 3;
@@ -19,12 +20,14 @@ pub(super) struct Stream<W> {
     pub(super) target: W,
     compression: Option<Compression>,
     member: Option<Member>,
+    spreads: bool,
 }
 
-/// An unfinished gzip member or zstd frame.
+/// An unfinished gzip member or zstd frame, or a run of them.
 enum Member {
     Gzip(Box<Writer<Vec<u8>>>),
     Zstd(zstd::Encoder<'static, Vec<u8>>),
+    Spread(Spread),
 }
 
 impl Member {
@@ -41,6 +44,22 @@ impl Member {
         })
     }
 
+    /// Compresses all of a piece at once.
+    fn whole(compression: Compression, Piece { text, member }: &mut Piece) -> io::Result<()> {
+        match compression {
+            Compression::Gzip => {
+                *member = sirocco::compress(sirocco::Format::Gzip, Level::new(GZIP_LEVEL), text)
+            }
+            Compression::Zstd => {
+                let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+                compressor.include_checksum(true)?;
+                member.reserve_exact(zstd::zstd_safe::compress_bound(text.len()));
+                compressor.compress_to_buffer(text, member)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Does `work` on the compressor, and passes on what that produced.
     fn feed(
         &mut self,
@@ -50,6 +69,7 @@ impl Member {
         let produced = match self {
             Self::Gzip(encoder) => work(encoder).map(|()| encoder.get_mut()),
             Self::Zstd(encoder) => work(encoder).map(|()| encoder.get_mut()),
+            Self::Spread(encoder) => work(encoder).map(|()| &mut encoder.produced),
         }?;
         target.write_all(produced).map(|()| produced.clear())
     }
@@ -57,7 +77,12 @@ impl Member {
 
 impl<W: Write> Stream<W> {
     pub(super) fn new(target: W, compression: Option<Compression>) -> Self {
-        Self { target, compression, member: None }
+        Self { target, compression, member: None, spreads: false }
+    }
+
+    /// Compresses on several cores, if there are. It is for a stream that is seldom flushed.
+    pub(super) fn spreading(self) -> Self {
+        Self { spreads: crate::cores() > 1, ..self }
     }
 
     /// Ends the member, so that the bytes so far are a valid file and more can follow.
@@ -65,6 +90,7 @@ impl<W: Write> Stream<W> {
         match self.member.take() {
             Some(Member::Gzip(encoder)) => self.target.write_all(&encoder.finish()?),
             Some(Member::Zstd(encoder)) => self.target.write_all(&encoder.finish()?),
+            Some(Member::Spread(encoder)) => self.target.write_all(&encoder.finish()?),
             None => Ok(()),
         }?;
         self.target.flush()
@@ -77,6 +103,7 @@ impl<W: Write> Write for Stream<W> {
         let Some(compression) = self.compression else { return self.target.write(bytes) };
         let member = match &mut self.member {
             Some(member) => member,
+            slot if self.spreads => slot.insert(Member::Spread(Spread::new(compression, Member::whole))),
             slot => slot.insert(Member::new(compression)?),
         };
         member.feed(&mut self.target, |encoder| encoder.write_all(bytes))?;

@@ -24,6 +24,14 @@ async fn each_format_is_valid_with_rows_and_without() {
 }
 
 #[tokio::test]
+async fn a_large_compressed_file_is_whole() {
+    let rows = [1, 2].map(|digit| format!("\"{}\"", digit.to_string().repeat(2_500_000)));
+    for name in ["a.ndjson.gz", "a.ndjson.zst"] {
+        assert!(written(name, None, &[&rows[0], &rows[1]]).await == rows.join("\n") + "\n", "{name}");
+    }
+}
+
+#[tokio::test]
 async fn csv_grows_and_keeps_every_value() {
     let rows = [r#"{"a":null}"#, r#"{"a":1,"a":1e400,"b":""}"#, r#"{"c":[1,"x"],"\u0062":"é\"\n"}"#, "true"];
     let expected = "a,b,c,value\n,,,\n1e400,\"\",,\n,\"é\"\"\n\",\"[1,\"\"x\"\"]\",\n,,,true\n";
