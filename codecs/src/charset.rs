@@ -82,12 +82,18 @@ pub(crate) fn decode_whole<'a>(body: &'a [u8], keyword: Option<&str>) -> Result<
     if let Ok(text) = simdutf8::basic::from_utf8(body) {
         return Ok(text.strip_prefix('\u{feff}').unwrap_or(text).into());
     }
-    let declared = keyword.and_then(|keyword| {
-        let start = String::from_utf8_lossy(&body[..body.len().min(1024)]).to_ascii_lowercase();
-        let value = start.split_once(keyword)?.1.trim_start_matches([' ', '=', '"', '\'']);
-        Transcoder::new(value.split([' ', '"', '\'', ';', '/', '>']).next()?)
-    });
+    let declared = keyword.and_then(|keyword| declared(body, keyword));
     declared.unwrap_or_else(|| Transcoder::of(UTF_8)).decode(body, true).map(Cow::Owned)
+}
+
+/// Within how many bytes a body declares its encoding.
+pub(crate) const DECLARATION_SPAN: usize = 1024;
+
+/// The transcoder for the label after `keyword` near the start of `body`.
+pub(crate) fn declared(body: &[u8], keyword: &str) -> Option<Transcoder> {
+    let start = String::from_utf8_lossy(&body[..body.len().min(DECLARATION_SPAN)]).to_ascii_lowercase();
+    let value = start.split_once(keyword)?.1.trim_start_matches([' ', '=', '"', '\'']);
+    Transcoder::new(value.split([' ', '"', '\'', ';', '/', '>']).next()?)
 }
 
 #[cfg(test)]

@@ -74,7 +74,7 @@ impl Held {
     }
 
     pub(crate) fn push(&mut self, chunk: &[u8]) -> Result<(), Error> {
-        if chunk.len() > self.limit - self.bytes.len() {
+        if chunk.len() > self.room() {
             let message = format!(
                 "this format holds the whole body, which is longer than {} bytes; raise `max_size.body`, or stream it to \
                  a file with `save`",
@@ -84,6 +84,16 @@ impl Held {
         }
         self.bytes.extend_from_slice(chunk);
         Ok(())
+    }
+
+    /// How many more bytes it can keep.
+    pub(crate) fn room(&self) -> usize {
+        self.limit - self.bytes.len()
+    }
+
+    /// The bytes, for removing those that need not be kept after all.
+    pub(crate) fn bytes(&mut self) -> &mut Vec<u8> {
+        &mut self.bytes
     }
 
     pub(crate) fn take(&mut self) -> Vec<u8> {

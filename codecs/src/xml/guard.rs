@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::Limits;
 
 /// The most attributes on an element, and entities in a document. The parser searches both lists linearly.
-const MAX_LIST: usize = 1000;
+pub(super) const MAX_LIST: usize = 1000;
 /// How many bytes entities may add to a document, beyond its own length.
 const MAX_EXPANSION: usize = 8 << 20;
 

@@ -17,7 +17,7 @@ pub(super) fn copy(element: TreeNode, out: &mut String) {
     out.push_str(open);
     for namespace in element.namespaces() {
         if !declared_prefixes(rest).any(|prefix| prefix == namespace.name()) {
-            declare(namespace, out);
+            declare(namespace.name().unwrap_or_default(), namespace.uri(), out);
         }
     }
     out.push_str(rest);
@@ -48,7 +48,9 @@ pub(super) fn rebuild(element: TreeNode, out: &mut String) {
             let is_new = |namespace: &&_| {
                 open.last().is_none_or(|parent| !parent.namespaces().any(|known| known == *namespace))
             };
-            node.namespaces().filter(is_new).for_each(|namespace| declare(namespace, out));
+            for namespace in node.namespaces().filter(is_new) {
+                declare(namespace.name().unwrap_or_default(), namespace.uri(), out);
+            }
             for attribute in node.attributes() {
                 out.extend([
                     " ",
@@ -69,10 +71,10 @@ pub(super) fn rebuild(element: TreeNode, out: &mut String) {
     open.into_iter().rev().for_each(|ended| close(ended, out));
 }
 
-fn declare(namespace: &roxmltree::Namespace, out: &mut String) {
-    out.push_str(" xmlns");
-    out.extend(namespace.name().into_iter().flat_map(|prefix| [":", prefix]));
-    assign(namespace.uri(), out);
+/// Appends the declaration of a namespace. The prefix of the default one is empty.
+pub(super) fn declare(prefix: &str, uri: &str, out: &mut String) {
+    out.extend([" xmlns", if prefix.is_empty() { "" } else { ":" }, prefix]);
+    assign(uri, out);
 }
 
 fn assign(value: &str, out: &mut String) {

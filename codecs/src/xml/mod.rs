@@ -3,18 +3,29 @@
 //! A job has nowhere to declare namespaces, so a name in a path is read as the document would read it: a prefix
 //! means what it means at that node, and an element's name without one is in the default namespace there.
 //! Nothing outside the document is ever loaded.
+//!
+//! A [`Document`] is a tree, on which any path can be evaluated. [`Splitter::streaming`] and [`Picker`] follow paths
+//! of plain names without one, and leave to it all that is unusual or wrong.
 
+mod absence;
+mod chars;
 mod guard;
 mod markup;
+mod namespaces;
 mod node;
 mod path;
+mod picker;
+mod reader;
+mod route;
 mod splitter;
+mod stream;
 #[cfg(test)]
 mod tests;
 
 use std::borrow::Cow;
 
 pub use path::XPath;
+pub use picker::{Picked, Picker};
 pub use splitter::Splitter;
 use xpath_eval::{Node as _, Value};
 
@@ -24,6 +35,8 @@ use node::Node;
 
 /// About what a node takes up in the densest real documents. It turns `max_size.body` into a count of nodes.
 const BYTES_PER_NODE: usize = 16;
+/// What is passed over before the declaration. XML forbids that, but servers often put an empty line there.
+const LEADING: [char; 5] = ['\u{feff}', ' ', '\t', '\r', '\n'];
 
 /// A body as text: UTF-8 if it is that, and otherwise in the encoding that it declares.
 pub fn decode(body: &[u8]) -> Result<Cow<'_, str>, Error> {
@@ -40,8 +53,7 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     /// Parses a well-formed document within `limits`.
     pub fn parse(text: &'a str, limits: &Limits) -> Result<Self, Error> {
-        // Servers often put an empty line before the declaration, which XML forbids.
-        let trimmed = text.trim_start_matches(['\u{feff}', ' ', '\t', '\r', '\n']);
+        let trimmed = text.trim_start_matches(LEADING);
         let fault = |kind, at: usize, message| {
             Error::new(
                 kind,

@@ -78,6 +78,21 @@ fn bindings(element: TreeNode<'_>) -> impl Iterator<Item = (&str, &str)> {
     declared.filter(|&(prefix, uri)| prefix != "xml" && !uri.is_empty()).chain([("xml", NS_XML_URI)])
 }
 
+/// Whether a name that has `prefix` in a path means a node in the namespace `uri`. `resolve` gives the namespace of a
+/// prefix at that node.
+#[inline]
+pub(super) fn is_meant<'a>(
+    prefix: Option<&str>,
+    uri: Option<&str>,
+    is_element: bool,
+    resolve: impl FnOnce(&str) -> Option<&'a str>,
+) -> bool {
+    match uri {
+        None => prefix.is_none(),
+        Some(_) => (is_element || prefix.is_some()) && resolve(prefix.unwrap_or_default()) == uri,
+    }
+}
+
 impl<'a> xpath_eval::Node<'a> for Node<'a> {
     fn kind(self) -> NodeKind {
         match self {
@@ -120,11 +135,8 @@ impl<'a> xpath_eval::Node<'a> for Node<'a> {
     /// The evaluator is told that each prefix stands for itself, so that it can be resolved here, at the node.
     fn has_expanded_name(self, prefix: Option<&str>, local_name: &str) -> bool {
         let Some((uri, _)) = self.name().filter(|&(_, local)| local == local_name) else { return false };
-        if prefix.is_none() && (uri.is_none() || self.element().is_none()) {
-            return uri.is_none();
-        }
-        bindings(self.owner())
-            .any(|binding| (binding.0, Some(binding.1)) == (prefix.unwrap_or_default(), uri))
+        let resolve = |prefix: &str| Some(bindings(self.owner()).find(|binding| binding.0 == prefix)?.1);
+        is_meant(prefix, uri, self.element().is_some(), resolve)
     }
 
     fn string_value(self) -> String {

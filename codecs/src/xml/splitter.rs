@@ -1,61 +1,69 @@
 //! The records of an XML body.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
 
 use bytes::Bytes;
-use xpath_eval::{Axis, Expr, LocationPath, Node as _, NodeTest, PathExpr, Step, Value};
+use xpath_eval::{Node as _, Value};
 
-use super::node::{Node, TreeNode};
-use super::{Document, XPath, decode, markup, path, write_text, write_value};
+use super::absence::check_absence;
+use super::stream::{Occasion, Stream};
+use super::{Document, XPath, decode, markup, write_text, write_value};
 use crate::json::span;
 use crate::lines::flush;
 use crate::whole::Held;
-use crate::{BlockBuilder, Ending, Error, ErrorKind, Frame, Framer, Limits, Place};
+use crate::{BlockBuilder, Ending, Error, ErrorKind, Frame, Framer, Limits, Place, charset};
 
 /// About how many bytes of records go into one block.
 const BLOCK: usize = 256 << 10;
-
-/// The elements in which a page describes itself, also with `response` before their name.
-const ENVELOPE_NAMES: &[&str] = &[
-    "author",
-    "category",
-    "contributor",
-    "count",
-    "header",
-    "image",
-    "info",
-    "link",
-    "links",
-    "meta",
-    "metadata",
-    "owner",
-    "page",
-    "pageinfo",
-    "pagination",
-    "paging",
-    "request",
-    "requestid",
-    "status",
-    "title",
-    "total",
-    "totalcount",
-];
+/// How far past the place where a stream stopped a fault is looked for.
+const FAULT_SPAN: usize = 64 << 10;
 
 /// Frames the nodes that a path selects: an element as a JSON string of its markup, any other node as its text.
-///
-/// It holds the body, and yields the records at its end. The envelope is the whole XML, in UTF-8.
 #[derive(Debug)]
 pub struct Splitter {
     records: Option<XPath>,
     limits: Limits,
     body: Held,
+    stream: Option<Stream>,
     envelope: Option<Bytes>,
 }
 
 impl Splitter {
     /// A framer for the matches of `records`, or else the root element. A relative path starts from that element.
+    ///
+    /// It holds the body, and yields the records at its end. The envelope is the whole XML, in UTF-8.
     pub fn new(records: Option<XPath>, limits: Limits) -> Self {
-        Self { records, limits, body: Held::new(limits), envelope: None }
+        Self { records, limits, body: Held::new(limits), stream: None, envelope: None }
+    }
+
+    /// As [`new`](Self::new), but if `records` is just the names of elements, or `//` and one name, they are yielded
+    /// about as they arrive, and do not count toward `limits.body`. The envelope then serves only for paths that do
+    /// not [reach into](XPath::reaches_into) them.
+    ///
+    /// A body is held all the same if it has a DOCTYPE or declares an encoding other than UTF-8.
+    pub fn streaming(records: XPath, limits: Limits) -> Self {
+        Self { stream: Stream::new(&records, &limits), ..Self::new(Some(records), limits) }
+    }
+
+    /// The stream, if it has taken records out of the body.
+    fn cutter(&self) -> Option<&Stream> {
+        self.stream.as_ref().filter(|stream| stream.has_records)
+    }
+
+    /// The place in the body of one in the bytes `held`.
+    fn locate(&self, held: &[u8], place: Place) -> Place {
+        self.cutter().map_or(place, |stream| stream.locate(held, place))
+    }
+
+    /// The fault at which the stream has stopped, if there is one, in bytes that are `held` and do not end.
+    fn fault_at_stop(&self, held: &[u8]) -> Option<Error> {
+        let near = &held[..held.len().min(self.cutter()?.stop() + FAULT_SPAN)];
+        let near = &near[..memchr::memrchr(b'<', near)?];
+        let (error, len) = match charset::decode_whole(near, None) {
+            Ok(text) => (Document::parse(&text, &self.limits).err()?, text.len()),
+            Err(error) => (error, near.len()),
+        };
+        (error.place.byte < len as u64).then(|| Error { place: self.locate(held, error.place), ..error })
     }
 
     fn split(&self, document: &Document, end: Place, out: &mut Vec<Frame>) -> Result<(), Error> {
@@ -63,7 +71,9 @@ impl Splitter {
         let mut rows = BlockBuilder::default();
         let nodes = match self.records.as_ref().map(|path| (path, path.evaluate(start))) {
             None => vec![start],
-            Some((path, Value::NodeSet(nodes))) if nodes.is_empty() => return check_absence(path, start),
+            Some((path, Value::NodeSet(nodes))) if nodes.is_empty() && self.cutter().is_none() => {
+                return check_absence(path, start);
+            }
             Some((_, Value::NodeSet(nodes))) => nodes,
             Some((_, computed)) => {
                 write_value(&computed, rows.buffer());
@@ -109,21 +119,54 @@ impl Splitter {
 }
 
 impl Framer for Splitter {
-    fn push(&mut self, chunk: Bytes, _: &mut Vec<Frame>) -> Result<(), Error> {
-        self.body.push(&chunk)
+    fn push(&mut self, chunk: Bytes, out: &mut Vec<Frame>) -> Result<(), Error> {
+        let Some(stream) = &mut self.stream else { return self.body.push(&chunk) };
+        let mut rest = &chunk[..];
+        loop {
+            let (piece, after) = rest.split_at(rest.len().min(self.body.room()));
+            self.body.push(piece)?;
+            rest = after;
+            stream.advance(
+                self.body.bytes(),
+                if rest.is_empty() { Occasion::Grown } else { Occasion::Full },
+                out,
+            );
+            if rest.is_empty() {
+                return Ok(());
+            }
+            if self.body.room() == 0 {
+                let held = self.body.take();
+                return Err(self.fault_at_stop(&held).unwrap_or_else(|| {
+                    let message = format!(
+                        "over {} bytes of this XML cannot be streamed as records; check `records`, or raise `max_size.body`",
+                        self.limits.body
+                    );
+                    Error::new(ErrorKind::TooLarge, Place::default(), message)
+                }));
+            }
+        }
     }
 
     fn finish(&mut self, _: Ending, out: &mut Vec<Frame>) -> Result<(), Error> {
+        if let Some(stream) = &mut self.stream {
+            stream.advance(self.body.bytes(), Occasion::Ended, out);
+        }
         let body = Bytes::from(self.body.take());
         if body.trim_ascii().is_empty() {
             return Ok(());
         }
-        let text = decode(&body)?;
-        let document = Document::parse(&text, &self.limits).map_err(|error| error.quoting(&body))?;
-        self.split(&document, Place::default().after(&body), out)?;
+        let located = |error: Error| Error { place: self.locate(&body, error.place), ..error };
+        // Once records are cut out, other text may stand where an encoding is looked for.
+        let text = if self.cutter().is_some() { charset::decode_whole(&body, None) } else { decode(&body) };
+        let text = text.map_err(located)?;
+        if !self.cutter().is_some_and(|stream| stream.is_done(&body)) {
+            let document =
+                Document::parse(&text, &self.limits).map_err(|error| located(error).quoting(&body))?;
+            self.split(&document, self.locate(&body, Place::default().after(&body)), out)?;
+        }
         self.envelope = Some(match text {
-            std::borrow::Cow::Borrowed(text) => body.slice_ref(text.as_bytes()),
-            std::borrow::Cow::Owned(text) => text.into(),
+            Cow::Borrowed(text) => body.slice_ref(text.as_bytes()),
+            Cow::Owned(text) => text.into(),
         });
         Ok(())
     }
@@ -131,96 +174,4 @@ impl Framer for Splitter {
     fn envelope(&self) -> Option<Bytes> {
         self.envelope.clone()
     }
-}
-
-/// Tells an empty list from a wrong path, since XML spells both as nothing.
-///
-/// The list is empty if only the path's last step or a predicate finds nothing, and nothing there looks like what
-/// was meant: the same name in another case or with another prefix, a name near it, a run of elements, or a lone
-/// record.
-fn check_absence(path: &XPath, start: Node) -> Result<(), Error> {
-    let Some(location) = path.location() else { return Ok(()) };
-    let reach = |len: usize| {
-        let steps = location.steps[..len]
-            .iter()
-            .map(|step| Step { predicates: Vec::new(), ..step.clone() })
-            .collect();
-        match path::evaluate(&Expr::Path(PathExpr::Location(LocationPath { steps, ..*location })), start) {
-            Ok(Value::NodeSet(nodes)) => nodes,
-            _ => Vec::new(),
-        }
-    };
-    let Some(index) = (0..location.steps.len()).find(|index| reach(index + 1).is_empty()) else {
-        return Ok(());
-    };
-    let step = &location.steps[index];
-    let (Axis::Child, NodeTest::QName(name)) = (step.axis, &step.node_test) else { return Ok(()) };
-    let parents = reach(index);
-    let found: Vec<TreeNode> =
-        parents.iter().flat_map(|parent| parent.children()).filter_map(Node::element).collect();
-    let is_anywhere = index > 0 && location.steps[index - 1].axis == Axis::DescendantOrSelf;
-    let is_misspelt = found.iter().any(|element| element.tag_name().name().eq_ignore_ascii_case(&name.local));
-    let is_container =
-        !is_anywhere && (index + 1 < location.steps.len() || index == 0 && location.is_absolute);
-    let mut seen = HashSet::new();
-    let has_other_list = step.predicates.is_empty()
-        && found.iter().any(|&element| {
-            is_near(element, &name.local, is_anywhere)
-                || element.first_element_child().is_some() && !seen.insert(markup::written_name(element))
-                || starts_run(element)
-                || is_lone_record(element, is_anywhere)
-        });
-    if !is_misspelt && !is_container && !has_other_list {
-        return Ok(());
-    }
-    seen.clear();
-    let names: Vec<_> =
-        found.into_iter().map(markup::written_name).filter(|name| seen.insert(name)).take(40).collect();
-    let mut message = format!("`{path}` is absent; in place of `{}` ", name.local);
-    message += &match names.as_slice() {
-        [] => "there is no element".into(),
-        names => format!("the elements are: {}", names.join(", ")),
-    };
-    if !is_misspelt && !is_container {
-        message += &format!("; if it is right and may be absent, write `{path}[true()]`");
-    }
-    Err(Error::new(ErrorKind::NoMatch, Place::default(), message))
-}
-
-/// Whether `name` may be a slip for that of `element`. Its plural is a count, or the holder of a list that `//`
-/// would have searched.
-fn is_near(element: TreeNode, name: &str, is_anywhere: bool) -> bool {
-    let (own, name) = (element.tag_name().name().to_lowercase(), name.to_lowercase());
-    if is_plural(&own, &name) {
-        return !is_anywhere && element.first_element_child().is_some();
-    }
-    own.len().abs_diff(name.len()) <= name.len()
-        && 4 * strsim::osa_distance(&own, &name) <= own.len().max(name.len())
-}
-
-fn is_plural(many: &str, one: &str) -> bool {
-    ["s", "es"].iter().any(|ending| many.strip_suffix(ending) == Some(one))
-        || many.strip_suffix("ies").is_some_and(|stem| one.strip_suffix('y') == Some(stem))
-}
-
-/// Whether `element` looks like the one record of a list, rather than a part of the page around an empty one.
-///
-/// With `//` every holder of the list is a candidate too, so only the name of its parent can tell.
-fn is_lone_record(element: TreeNode, is_anywhere: bool) -> bool {
-    let name = element.tag_name().name().to_lowercase();
-    let parent = element.parent_element().map(|parent| parent.tag_name().name().to_lowercase());
-    let is_alone = element.prev_sibling_element().or(element.next_sibling_element()).is_none();
-    let has_value = element.attributes().next().is_some()
-        || element.text().is_some_and(|text| !matches!(text.trim(), "" | "0"));
-    parent.is_some_and(|parent| is_plural(&parent, &name))
-        || !is_anywhere
-            && (element.first_element_child().is_some() || is_alone && has_value)
-            && !ENVELOPE_NAMES.iter().any(|part| name == *part || name.strip_prefix("response") == Some(part))
-}
-
-/// Whether the next element has the same name, and not one that a feed repeats in describing itself.
-fn starts_run(element: TreeNode) -> bool {
-    let name = element.tag_name();
-    element.next_sibling_element().is_some_and(|next| next.tag_name() == name)
-        && !["link", "category"].iter().any(|usual| name.name().eq_ignore_ascii_case(usual))
 }

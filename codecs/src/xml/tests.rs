@@ -11,12 +11,12 @@ fn value(xml: &str, path: &str) -> String {
     String::from_utf8(document.value(&XPath::parse(path).unwrap(), true).unwrap_or_default()).unwrap()
 }
 
+/// What the tree gives. It asserts that streaming gives the same.
 fn split(xml: impl AsRef<[u8]>, path: &str) -> String {
-    transcript(
-        || Splitter::new(Some(XPath::parse(path).unwrap()), Limits::default()),
-        xml.as_ref(),
-        Ending::Certain,
-    )
+    let (path, limits) = (XPath::parse(path).unwrap(), Limits::default());
+    let held = transcript(|| Splitter::new(Some(path.clone()), limits), xml.as_ref(), Ending::Certain);
+    assert_eq!(transcript(|| Splitter::streaming(path.clone(), limits), xml.as_ref(), Ending::Certain), held);
+    held
 }
 
 #[test]
@@ -81,6 +81,41 @@ fn an_empty_list_is_no_error_but_a_wrong_path_is() {
             "{}",
             split(xml, path)
         );
+    }
+}
+
+#[test]
+fn streamed_records_are_not_held() {
+    let limits = Limits { body: 2000, ..Limits::default() };
+    let list = "\n<!-- next --><b><c>1</c></b>".repeat(300);
+    let stream = |path: &str, end: &str| {
+        let splitter = || Splitter::streaming(XPath::parse(path).unwrap(), limits);
+        let found = transcript(splitter, format!("<a>{list}{end}").as_bytes(), Ending::Certain);
+        found.strip_prefix(&"\"<b><c>1</c></b>\"\n".repeat(300)).unwrap().to_owned()
+    };
+    for path in ["/a/b", "./b", "//b"] {
+        assert_eq!(stream(path, "<b/></a>"), "\"<b/>\"");
+    }
+    let (fault, byte) = ("<b></c>", list.len() + 7);
+    for end in [format!("{fault}</a>"), format!("{fault}{list}</a>")] {
+        let found = stream("/a/b", &end);
+        assert!(
+            found.starts_with(&format!("Invalid line 301, byte {byte}: this is not well-formed")),
+            "{found}"
+        );
+    }
+    assert!(stream("/a/b", "<b>").starts_with("Truncated"));
+    assert!(stream("/a/b", &"<other/>".repeat(300)).contains("max_size.body"));
+}
+
+#[test]
+fn the_envelope_serves_paths_that_pass_the_records_by() {
+    let reaches = |path, records| XPath::parse(path).unwrap().reaches_into(&XPath::parse(records).unwrap());
+    for path in ["/a/next", "./list/next/text()", "./list/@total", "/error"] {
+        assert!(!reaches(path, "/a/list/b") && reaches(path, "//b"), "{path}");
+    }
+    for path in ["/a", "./list/text()", "./list/p:b", "./list/b/@id", "//next", "count(./list/b)", "./*"] {
+        assert!(reaches(path, "/a/list/b"), "{path}");
     }
 }
 

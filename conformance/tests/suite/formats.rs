@@ -158,6 +158,21 @@ fn settings_that_cannot_work_are_refused_before_any_request() {
 }
 
 #[test]
+fn xml_streams_unless_the_page_is_asked_about_its_records() {
+    let run = |count: usize, total: &str| {
+        let filler = "x".repeat(3000);
+        let list: String = (0..count).map(|id| format!("<b id='{id}'><c>&lt;</c>{filler}</b>\n")).collect();
+        let server = Server::start(move |_| Reply::new(XML, format!("<a><n>{count}</n>{list}</a>")));
+        let step = "records = '/a/b'\nfields = { id = './@id', c = './c' }";
+        fetch(&server, &format!("{step}\ntotal = '{total}'\n[max_size]\nbody = '6MiB'"))
+    };
+    let rows = |count| (0..count).map(|id| format!(r#"{{"id":"{id}","c":"<"}}"#));
+    run(3000, "/a/n").assert_rows(rows(3000));
+    run(3, "count(/a/b)").assert_rows(rows(3));
+    run(3000, "count(/a/b)").assert_code(1).assert_says("max_size.body");
+}
+
+#[test]
 fn xml_is_paged_by_xpath() {
     let server = Server::start(|request| match request.query("cursor").as_deref() {
         None => Reply::new(XML, "<List><Count>2</Count><Key>a</Key><Next>x&amp;y</Next></List>"),

@@ -130,13 +130,13 @@ impl Step {
                 limits,
             )),
             Format::Lines => Box::new(Lines::new(limits)),
-            Format::Xml => {
-                let path = match &response.records {
-                    Some(RecordsPath::Xml(path)) => Some(path.clone()),
-                    _ => None,
-                };
-                Box::new(xml::Splitter::new(path, limits))
-            }
+            Format::Xml => Box::new(match &response.records {
+                Some(RecordsPath::Xml(path)) if self.needs.document => {
+                    xml::Splitter::new(Some(path.clone()), limits)
+                }
+                Some(RecordsPath::Xml(path)) => xml::Splitter::streaming(path.clone(), limits),
+                _ => xml::Splitter::new(None, limits),
+            }),
             Format::Text => Box::new(Whole::new(WholeKind::Text, limits)),
             Format::HtmlText => Box::new(Whole::new(WholeKind::HtmlText, limits)),
             Format::Binary => Box::new(Whole::new(WholeKind::Binary, limits)),

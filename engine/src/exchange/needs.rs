@@ -14,7 +14,7 @@ pub(super) struct Needs {
     pub members: bool,
     /// Something reads `http.body`.
     pub body: bool,
-    /// Something reads a part of a JSON document that splitting it would take away.
+    /// Something reads a part of a document that splitting it would take away.
     pub document: bool,
     /// No row can be built before the body has ended.
     pub end: bool,
@@ -93,6 +93,11 @@ impl Needs {
                 || response.whole_page
                 || on_page.iter().any(|reference| match reference.path() {
                     Some(path) => path.reaches_into(keys),
+                    None if let (Some(path), Some(RecordsPath::Xml(records))) =
+                        (reference.xpath(), &response.records) =>
+                    {
+                        path.reaches_into(records)
+                    }
                     None => reference.root() == Root::Column,
                 }),
             end: plan.mode != Mode::Fetch

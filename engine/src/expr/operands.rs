@@ -5,9 +5,9 @@ use std::cell::OnceCell;
 
 use flumen_codecs::Block;
 use flumen_codecs::json::{Key, Picker, span};
-use flumen_codecs::xml::Document;
+use flumen_codecs::xml::{self, Document};
 
-use super::reference::with_document;
+use super::reference::{HELD, with_document};
 use super::scope::close;
 use super::{Error, Event, Globals, Reference, References, Root, Scope, Subject};
 
@@ -24,6 +24,15 @@ pub(super) struct Operands {
     picker: Picker,
     picked: usize,
     reads_xml: bool,
+    /// Reads all the XPaths, if none of them needs a tree.
+    xml_picker: Option<xml::Picker>,
+}
+
+/// What reading one XML record leaves for the next to use again.
+#[derive(Default)]
+struct XmlBuffers {
+    markup: Vec<u8>,
+    picked: xml::Picked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +41,8 @@ enum Access {
     Picked(usize),
     /// It is a path with many matches, all under what the picker finds at this index.
     Under(usize),
+    /// It is an XPath, with so many before it.
+    Xml(usize),
     /// It is evaluated for each record.
     Each,
     /// It is the same for all records of a block.
@@ -45,6 +56,7 @@ pub(super) struct Values<'a> {
     /// What is found already. Either is empty if nothing is.
     picked: &'a [Option<&'a [u8]>],
     shared: &'a [Value<'a>],
+    xml: Option<&'a xml::Picked>,
     document: Option<&'a Document<'a>>,
     /// The first error that a condition had to read as null.
     pub failure: OnceCell<Box<Error>>,
@@ -62,6 +74,7 @@ impl Operands {
                 paths.len() - 1
             })
         };
+        let mut xpaths = Vec::new();
         let access = references.iter().map(|reference| match reference.keys_in_record() {
             Some(keys) => Access::Picked(place(keys)),
             None if let Some(path) = reference.path()
@@ -70,12 +83,16 @@ impl Operands {
             {
                 Access::Under(place(path.leading_keys()))
             }
+            None if let Some(path) = reference.xpath() => {
+                xpaths.push(path);
+                Access::Xml(xpaths.len() - 1)
+            }
             None if reads(reference, &[Root::Subject, Root::Xml, Root::Column, Root::Event]) => Access::Each,
             None => Access::Shared,
         });
         let access = access.collect();
-        let reads_xml = references.iter().any(|reference| reference.root() == Root::Xml);
-        Self { references, access, picker: Picker::new(&paths), picked: paths.len(), reads_xml }
+        let (reads_xml, xml_picker) = (!xpaths.is_empty(), xml::Picker::new(xpaths, &HELD));
+        Self { references, access, picker: Picker::new(&paths), picked: paths.len(), reads_xml, xml_picker }
     }
 
     pub fn get(&self, index: usize) -> &Reference {
@@ -110,7 +127,7 @@ impl Operands {
             picked.resize(self.picked, None);
             self.picker.one(record, &mut picked);
         }
-        self.with_values(scope, &picked, &[], then)
+        self.with_values(scope, &picked, &[], &mut None, then)
     }
 
     /// Calls `each` with every record and its values. `events` are those of the last records.
@@ -126,14 +143,14 @@ impl Operands {
             _ => Ok(None),
         });
         let shared: Vec<_> = shared.collect();
-        let mut left = block.rows();
+        let (mut left, mut buffers) = (block.rows(), None);
         let mut visit = |record: &[u8], picked: &[Option<&[u8]>]| {
             let mut scope = scope.with_record(record);
             if let Some(event) = events.len().checked_sub(left).and_then(|at| events.get(at)) {
                 scope.event = Some(Event { name: &event.name, id: &event.id, data: record });
             }
             left -= 1;
-            self.with_values(&scope, picked, &shared, |values| each(record, values));
+            self.with_values(&scope, picked, &shared, &mut buffers, |values| each(record, values));
         };
         if self.picked == 0 {
             block.iter().for_each(|record| visit(record, &[]));
@@ -148,15 +165,40 @@ impl Operands {
         scope: &Scope,
         picked: &[Option<&[u8]>],
         shared: &[Value],
+        buffers: &mut Option<Box<XmlBuffers>>,
         then: impl FnOnce(&Values) -> T,
     ) -> T {
-        let values =
-            Values { operands: self, scope, picked, shared, document: None, failure: OnceCell::new() };
-        if self.reads_xml {
-            with_document(scope, |document| then(&Values { document, ..values }))
-        } else {
-            then(&values)
+        let values = Values {
+            operands: self,
+            scope,
+            picked,
+            shared,
+            xml: None,
+            document: None,
+            failure: OnceCell::new(),
+        };
+        if !self.reads_xml {
+            return then(&values);
         }
+        match self.pick_xml(scope, buffers.get_or_insert_default()) {
+            None => with_document(scope, |document| then(&Values { document, ..values })),
+            xml => then(&Values { xml, ..values }),
+        }
+    }
+
+    /// The values of the XPaths, if they can be had without a tree.
+    fn pick_xml<'b>(&self, scope: &Scope, buffers: &'b mut XmlBuffers) -> Option<&'b xml::Picked> {
+        let picker = self.xml_picker.as_ref()?;
+        let markup = match scope.subject? {
+            Subject::Xml(text) => text,
+            Subject::Json(string @ [b'"', ..]) => {
+                buffers.markup.clear();
+                span::write_text(&mut buffers.markup, string);
+                &buffers.markup
+            }
+            Subject::Json(_) => return None,
+        };
+        picker.pick(markup, &mut buffers.picked).then_some(&buffers.picked)
     }
 }
 
@@ -183,7 +225,8 @@ impl<'a> Values<'a> {
                     return Ok(value.as_deref().map(Cow::Borrowed));
                 }
             }
-            Access::Each => {}
+            Access::Xml(at) if let Some(xml) = self.xml => return Ok(xml.get(at).map(Cow::Borrowed)),
+            Access::Xml(_) | Access::Each => {}
         }
         reference.evaluate(self.scope, self.document)
     }

@@ -6,6 +6,7 @@ mod json;
 mod link;
 mod sse;
 mod stream;
+mod xml;
 
 pub(crate) const TARGETS: &[(&str, crate::Target)] = &[
     ("challenge", challenge::challenge),
@@ -17,6 +18,7 @@ pub(crate) const TARGETS: &[(&str, crate::Target)] = &[
     ("scanner", json::scanner),
     ("splitter", framers::splitter),
     ("sse", sse::sse),
+    ("xml", xml::xml),
 ];
 
 /// `body` without a byte order mark.

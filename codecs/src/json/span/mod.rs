@@ -18,7 +18,7 @@ pub(crate) use write::write_undoubled;
 pub use write::{write_compact, write_escaped, write_string};
 
 use super::Key;
-pub(crate) use skip::{skip_pairs, skip_plain, skip_to_break};
+pub(crate) use skip::{equal_to, skip_pairs, skip_plain, skip_to_break, skip_until};
 pub use skip::{skip_space, skip_string, skip_value};
 
 /// The six types of JSON value.

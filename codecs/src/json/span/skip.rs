@@ -153,7 +153,7 @@ pub(crate) fn skip_pairs(bytes: &[u8]) -> (usize, bool) {
 
 /// The index of the first byte that `test` finds, or the length. It gives a bit for each of sixteen bytes.
 #[inline(always)]
-fn skip_until(bytes: &[u8], test: impl Fn(u8x16) -> u32) -> usize {
+pub(crate) fn skip_until(bytes: &[u8], test: impl Fn(u8x16) -> u32) -> usize {
     /// Tests the first and the last `N` bytes, which overlap.
     #[inline(always)]
     fn ends<const N: usize>(bytes: &[u8], test: impl Fn(u8x16) -> u32) -> u32 {
@@ -186,7 +186,8 @@ fn line_breaks(lanes: u8x16) -> u32 {
     equal_to(lanes, b'\n') | equal_to(lanes, b'\r')
 }
 
+/// A bit for each lane that holds `byte`.
 #[inline]
-fn equal_to(lanes: u8x16, byte: u8) -> u32 {
+pub(crate) fn equal_to(lanes: u8x16, byte: u8) -> u32 {
     lanes.simd_eq(u8x16::splat(byte)).to_bitmask()
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use flumen_codecs::json::{Key, Path};
 use flumen_codecs::xml::XPath;
 
-pub(super) use resolve::with_document;
+pub(super) use resolve::{HELD, with_document};
 
 use super::{Globals, References, Scope, Template};
 
@@ -110,6 +110,14 @@ impl Reference {
     pub fn path(&self) -> Option<&Path> {
         match &self.source {
             Source::Json(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    /// The XPath, if it is one.
+    pub fn xpath(&self) -> Option<&XPath> {
+        match &self.source {
+            Source::Xml(path) => Some(path),
             _ => None,
         }
     }

@@ -16,7 +16,7 @@ use crate::secret;
 type Value<'a> = Option<Cow<'a, [u8]>>;
 
 /// The subject is already held whole, under the job's own limits on size.
-const HELD: Limits = Limits { record: usize::MAX, body: usize::MAX, depth: 512 };
+pub(in crate::expr) const HELD: Limits = Limits { record: usize::MAX, body: usize::MAX, depth: 512 };
 
 impl Reference {
     /// Its value as JSON, or `None` if it is missing. A path that can match many gives an array; an XPath does

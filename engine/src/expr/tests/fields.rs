@@ -41,6 +41,21 @@ fn fields_replace_a_record() {
 }
 
 #[test]
+fn xpaths_give_the_same_with_a_tree_and_without() {
+    let records = [
+        r#""<a k='1'><b>x</b><b>&lt;</b></a>""#,
+        r#""<!DOCTYPE a [<!ENTITY e 'y'>]><a><b>&e;</b></a>""#,
+        r#""<a k=\"2\"/>""#,
+    ];
+    let expected = [r#"{"k":"1","b":["x","<"]}"#, r#"{"k":null,"b":"y"}"#, r#"{"k":"2","b":null}"#];
+    for list in ["k=./@k b=./b", "k=./@k b=./b[true()]"] {
+        let project = |records: &[&str]| fields(list).project(&block(records), &Scope::new(&globals()), &[]);
+        assert_eq!(project(&records).unwrap(), block(&expected), "{list}");
+        assert!(project(&[r#""<a><b>x</b><c></a>""#]).unwrap_err().message.contains("not XML"), "{list}");
+    }
+}
+
+#[test]
 fn fields_join_a_row() {
     for (list, expected) in [
         ("p=$.price name=$.name", r#"{"id":1,"name":"new","tags":[1,2],"p":1.10}"#),
