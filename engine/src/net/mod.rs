@@ -5,8 +5,8 @@
 //!
 //! An HTTP/1 connection has no task: whoever holds its lease drives it. An HTTP/2 connection has one.
 
-#[cfg(target_os = "linux")]
 mod allowance;
+#[cfg(target_os = "linux")]
 mod batching;
 mod body;
 mod dial;

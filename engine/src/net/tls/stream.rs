@@ -13,7 +13,7 @@ use bytes::{Buf, BytesMut};
 use rustls::ClientConfig;
 use rustls::client::UnbufferedClientConnection;
 use rustls::pki_types::ServerName;
-use rustls::unbuffered::{ConnectionState, EncodeError, EncryptError, UnbufferedStatus};
+use rustls::unbuffered::{AppDataRecord, ConnectionState, EncodeError, EncryptError, UnbufferedStatus};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::explain::explain;
@@ -112,7 +112,8 @@ impl TlsStream {
             match state {
                 Ok(ConnectionState::ReadTraffic(mut traffic)) => {
                     while let Some(record) = traffic.next_record() {
-                        let mut payload = record.map_err(io::Error::other)?.payload;
+                        let AppDataRecord { discard, mut payload } = record.map_err(io::Error::other)?;
+                        *start += discard;
                         if let Some(plain) = &mut plain {
                             let fitting;
                             (fitting, payload) = payload.split_at(payload.len().min(plain.remaining()));

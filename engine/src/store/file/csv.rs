@@ -192,8 +192,9 @@ impl Dialect {
     fn write_text(self, text: &[u8], guard: bool, out: &mut Vec<u8>) -> bool {
         let guarded = guard && is_formula(text);
         let is_special = |byte| (byte == self.delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r');
-        // Bare and alone on a line, `\.` ends the data for PostgreSQL's COPY.
-        let quote = (matches!(text, b"" | b"\\.")
+        // Bare and alone on a line, spaces are an empty row, and `\.` ends the data for PostgreSQL's COPY.
+        let quote = (text.trim_ascii().is_empty()
+            || text == b"\\."
             || text.iter().fold(false, |found, &byte| found | is_special(byte)))
         .then_some(b'"');
         out.extend(quote);
@@ -271,13 +272,14 @@ mod tests {
     }
 
     #[test]
-    fn a_header_may_follow_blank_lines_and_no_cell_ends_a_copy() {
+    fn a_header_may_follow_blank_lines_and_no_cell_passes_for_an_end_or_a_gap() {
         let mut text = &b"\n\r\nid\n1\n"[..];
         let mut csv = Csv::new(&OutputSettings::file("a.csv"), Some(&mut text)).unwrap().unwrap();
         assert_eq!((csv.columns.names(), text), (&["id".to_owned()][..], &b"1\n"[..]));
         let mut out = Vec::new();
         csv.encode(&Block::of(br#"{"id":"\\."}"#), &mut out).unwrap();
-        assert_eq!(out, b"\"\\.\"\n");
+        csv.encode(&Block::of(br#"{"id":" "}"#), &mut out).unwrap();
+        assert_eq!(out, b"\"\\.\"\n\" \"\n");
     }
 
     #[test]
