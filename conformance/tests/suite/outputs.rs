@@ -168,7 +168,7 @@ fn parquet_takes_the_types_of_the_job_even_without_rows() {
 fn parquet_widens_row_groups_that_are_already_written() {
     const ROWS: usize = 50_000;
     let mut random = fastrand::Rng::with_seed(6);
-    let padding = "p".repeat(1400);
+    let padding = "p".repeat(2800);
     let row = |id: usize| {
         let tags: Vec<_> =
             (0..random.usize(..3)).map(|_| json!({"n": random.u16(..999), "on": random.bool()})).collect();
@@ -184,7 +184,7 @@ fn parquet_widens_row_groups_that_are_already_written() {
     let expected = rows
         .iter()
         .map(|row| json!([row["id"], row["n"].as_f64(), row["tags"], row["maybe"], row["late"], true]));
-    let sql = "select id, n, tags, maybe, late, text = repeat('p', 1400) || id from rows";
+    let sql = "select id, n, tags, maybe, late, text = repeat('p', 2800) || id from rows";
     assert!(duckdb(&sandbox, sql) == expected.collect::<Value>());
     let bounds = "select count(*), min(stats_min_value::int), max(stats_max_value::int)
                   from parquet_metadata('out.parquet') where path_in_schema = 'id'";

@@ -1,11 +1,12 @@
 //! Which binary types hold a JSON number without changing its value.
 
-use std::io::{Cursor, Write};
-
 use flumen_codecs::json::span;
 
 /// The digits of the widest fixed-point type.
 pub(super) const MAX_PRECISION: u8 = 38;
+
+/// The greatest integer that counts as a double.
+pub(super) const MAX_EXACT: u64 = 1 << 53;
 
 /// The powers of ten that fit a signed integer.
 const POWERS: [u64; 19] = {
@@ -31,16 +32,15 @@ pub(super) fn nearest_double(number: &[u8]) -> Option<f64> {
 pub(super) fn double(number: &[u8]) -> Option<f64> {
     let double = nearest_double(number)?;
     if !number.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E')) {
-        return integer(number).is_some_and(|whole| whole.unsigned_abs() <= 1 << 53).then_some(double);
+        return integer(number).is_some_and(|whole| whole.unsigned_abs() <= MAX_EXACT).then_some(double);
     }
     // Every decimal of up to 15 digits survives the trip through a normal double.
     if number.len() <= 16 && double.is_normal() {
         return Some(double);
     }
-    let mut printed = Cursor::new([0; 32]);
-    write!(printed, "{double:e}").ok()?;
-    let printed = &printed.get_ref()[..printed.position() as usize];
-    span::compare_numbers(number, printed).is_eq().then_some(double)
+    let mut buffer = zmij::Buffer::new();
+    let printed = buffer.format_finite(double).as_bytes();
+    (number == printed || span::compare_numbers(number, printed).is_eq()).then_some(double)
 }
 
 /// The usual number, which is quick to read: up to 19 digits, and no exponent.
@@ -79,13 +79,41 @@ impl Short {
         signed.filter(|_| self.scale == 0)
     }
 
-    /// As [`double`], for up to 15 digits: both sides of the division are then exact.
+    /// As [`double`], but also `None` in the rare cases that are not quick to tell.
     #[inline]
     pub(super) fn double(self) -> Option<f64> {
-        let power = POWERS.get(self.scale as usize).filter(|_| self.digits < POWERS[15])?;
-        let magnitude = self.digits.cast_signed() as f64 / power.cast_signed() as f64;
+        let (digits, power) =
+            (i64::try_from(self.digits).ok()?, POWERS.get(self.scale as usize)?.cast_signed());
+        let mut magnitude = digits as f64 / power as f64;
+        // Up to 15 digits, both sides of the division are exact and the result prints back.
+        if self.digits >= POWERS[15] && (self.scale > 0 || self.digits > MAX_EXACT) {
+            magnitude = printing_as(digits, power, magnitude)?;
+        }
         Some(if self.negative { -magnitude } else { magnitude })
     }
+
+    /// Whether it is `-0` or has a fraction that ends in zero, and so would be printed otherwise.
+    #[inline]
+    pub(super) fn has_idle_zero(self) -> bool {
+        (self.scale > 0 || self.negative && self.digits == 0) && self.digits.is_multiple_of(10)
+    }
+}
+
+/// The double whose shortest spelling is `digits / power`, given one that is at most a step away from it.
+fn printing_as(digits: i64, power: i64, near: f64) -> Option<f64> {
+    const ONE: u64 = 1 << 52;
+    let bits = near.to_bits();
+    // Around a power of two, the steps between doubles differ.
+    let mantissa = Some(bits % ONE).filter(|fraction| (2..ONE - 2).contains(fraction))? + ONE;
+    // Distances are counted so that doubles lie `step` apart, and last digits `unit`.
+    let (step, unit) = (i128::from(power), 1i128 << 1075u64.checked_sub(bits >> 52)?);
+    let error = i128::from(digits) * unit - i128::from(mantissa) * step;
+    let steps = i64::from(2 * error > step) - i64::from(2 * error < -step);
+    let error = error - i128::from(steps) * step;
+    let below = error - i128::from(digits % 10) * unit;
+    let is_nearest = 2 * error.abs() < step.min(unit);
+    let is_shortest = 2 * below.abs().min(below + 10 * unit) > step;
+    (is_nearest && is_shortest).then(|| f64::from_bits(bits.wrapping_add_signed(steps)))
 }
 
 /// Adds the digits from `at` on to the end of `number`, which may wrap, and returns where they end.
@@ -223,6 +251,23 @@ mod tests {
             assert_eq!((short.len, short.integer()), (text.len(), integer(text.as_bytes())), "{text}");
             assert!(short.double().is_none_or(|quick| Some(quick) == double(text.as_bytes())), "{text}");
         }
+    }
+
+    #[test]
+    fn long_fractions_are_quick_doubles_only_if_they_print_back() {
+        let (mut random, mut quick) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let printed = (random.f64() * 10f64.powi(random.i32(-1..18))).to_string();
+            let near = format!("{}{}", &printed[..printed.len() - 1], random.u8(..10));
+            for text in [printed, near] {
+                let Some(short) = Short::read(text.as_bytes()) else { continue };
+                let Some(double) = short.double() else { continue };
+                assert_eq!(Ok(double), text.parse(), "{text}");
+                assert_eq!(double.to_string() != text, short.has_idle_zero(), "{text}");
+                quick += 1;
+            }
+        }
+        assert!(quick > 20_000, "{quick}");
     }
 
     #[test]

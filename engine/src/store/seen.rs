@@ -55,13 +55,12 @@ impl Seen {
 
     /// Adds the number `short`, which is spelt `text`.
     #[inline(always)]
-    pub(super) fn add_short(&mut self, short: Short, text: &[u8]) {
+    fn add_short(&mut self, short: Short, text: &[u8]) {
         self.number = true;
         self.beyond_integer |= short.integer().is_none();
         self.beyond_double =
             self.beyond_double || (short.double().is_none() && number::double(text).is_none());
-        self.whole_digits = self.whole_digits.max(short.whole_digits);
-        self.scale = self.scale.max(short.scale);
+        self.add_digits(short.whole_digits, short.scale);
     }
 
     fn add_long(&mut self, text: &[u8]) {
@@ -69,6 +68,12 @@ impl Seen {
             Fixed::parse(text).map_or((u32::MAX, 0), |n| (n.whole_digits(), n.scale()));
         (self.number, self.beyond_integer) = (true, true);
         self.beyond_double = self.beyond_double || number::double(text).is_none();
+        self.add_digits(whole_digits, scale);
+    }
+
+    /// Makes room for this many digits before and after the point.
+    #[inline(always)]
+    pub(super) fn add_digits(&mut self, whole_digits: u32, scale: u32) {
         self.whole_digits = self.whole_digits.max(whole_digits);
         self.scale = self.scale.max(scale);
     }

@@ -16,10 +16,11 @@ const CHUNK: u64 = 256 << 10;
 /// How many files may wait for a checkpoint to sync them.
 const MAX_UNSYNCED: usize = 64;
 
-/// Numbered files of NDJSON, called segments, in an output's working directory.
+/// Numbered files with one extension, called segments, in an output's working directory.
 #[derive(Debug)]
 pub(super) struct Spool {
     directory: PathBuf,
+    extension: &'static str,
     end: End,
     file: Option<File>,
     unsynced: Vec<File>,
@@ -34,20 +35,20 @@ pub(super) struct End {
 }
 
 impl Spool {
-    /// Opens a spool, and drops every file from after `end`.
-    pub(super) fn open(directory: &Path, end: End) -> Result<Self> {
-        let spool = Self { directory: directory.to_owned(), end, file: None, unsynced: Vec::new() };
-        // Any other file with the open segment's number was made from rows that the checkpoint does not cover.
-        let open = (end.len > 0).then(|| spool.path(end.segment, "ndjson"));
+    /// Opens a spool, and drops all that it got after `end`.
+    pub(super) fn open(directory: &Path, extension: &'static str, end: End) -> Result<Self> {
+        let spool =
+            Self { directory: directory.to_owned(), extension, end, file: None, unsynced: Vec::new() };
+        let first_dropped = end.segment + u64::from(end.len > 0);
         for name in disk::list(directory)? {
-            let number = name.split('.').next().and_then(|number| number.parse::<u64>().ok());
-            let path = directory.join(name);
-            if number.is_none_or(|number| number >= end.segment) && open.as_ref() != Some(&path) {
-                disk::remove(&path)?;
+            let number =
+                name.strip_suffix(extension).and_then(|stem| stem.strip_suffix('.')?.parse::<u64>().ok());
+            if number.is_some_and(|number| number >= first_dropped) {
+                disk::remove(&directory.join(name))?;
             }
         }
         if end.len > 0 {
-            let file = disk::open(&spool.require(end.segment, "ndjson")?, PRIVATE)?;
+            let file = disk::open(&spool.require(end.segment)?, PRIVATE)?;
             if file.metadata()?.len() < end.len {
                 return Err(spool.missing());
             }
@@ -60,25 +61,25 @@ impl Spool {
         self.end
     }
 
-    /// Adds whole rows to the last segment.
+    /// Adds to the last segment.
     pub(super) fn append(&mut self, rows: &[u8]) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
-        let mut file = self.file.take().map_or_else(|| self.create("ndjson"), Ok)?;
+        let mut file = self.file.take().map_or_else(|| self.create(), Ok)?;
         file.write_all(rows).at(&self.directory)?;
         self.end.len += rows.len() as u64;
         self.file = Some(file);
         Ok(())
     }
 
-    /// Opens a file that is numbered as the last segment, and has the next checkpoint sync it.
-    pub(super) fn create(&mut self, extension: &str) -> Result<File> {
+    /// Opens the last segment, and has the next checkpoint sync it.
+    fn create(&mut self) -> Result<File> {
         if self.unsynced.len() >= MAX_UNSYNCED {
             self.unsynced.drain(..).try_for_each(|file| file.sync_data()).at(&self.directory)?;
         }
         disk::private_directory(&self.directory)?;
-        let file = disk::open(&self.path(self.end.segment, extension), PRIVATE)?;
+        let file = disk::open(&self.path(self.end.segment), PRIVATE)?;
         self.unsynced.push(file.try_clone()?);
         Ok(file)
     }
@@ -98,13 +99,13 @@ impl Spool {
     }
 
     /// The path of a file that the checkpoint needs.
-    pub(super) fn require(&self, segment: u64, extension: &str) -> Result<PathBuf> {
-        Some(self.path(segment, extension)).filter(|path| path.exists()).ok_or_else(|| self.missing())
+    pub(super) fn require(&self, segment: u64) -> Result<PathBuf> {
+        Some(self.path(segment)).filter(|path| path.exists()).ok_or_else(|| self.missing())
     }
 
-    /// Visits the rows of a segment.
+    /// Visits the rows of a segment of NDJSON.
     pub(super) fn read(&self, segment: u64, visit: &mut dyn FnMut(&Block) -> Result<()>) -> Result<()> {
-        let file = File::open(self.require(segment, "ndjson")?).at(&self.directory)?;
+        let file = File::open(self.require(segment)?).at(&self.directory)?;
         let mut text = Vec::new();
         loop {
             let searched = text.len();
@@ -122,11 +123,11 @@ impl Spool {
     }
 
     pub(super) fn remove(&self, segment: u64) -> Result<()> {
-        disk::remove(&self.path(segment, "ndjson"))
+        disk::remove(&self.path(segment))
     }
 
-    fn path(&self, segment: u64, extension: &str) -> PathBuf {
-        self.directory.join(format!("{segment}.{extension}"))
+    fn path(&self, segment: u64) -> PathBuf {
+        self.directory.join(format!("{segment}.{}", self.extension))
     }
 
     fn missing(&self) -> Error {

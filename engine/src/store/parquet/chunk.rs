@@ -1,215 +1,293 @@
-//! Column chunks, whose pages are compressed on another thread as they fill, while they are still in the cache.
-
-use std::sync::mpsc::{self, SyncSender};
-use std::thread::{self, JoinHandle};
+//! One leaf of a row group: the page that it is filling, and those that it has written.
+//!
+//! A chunk starts with a dictionary, and its page holds places in that. If the dictionary fills up or has not paid
+//! by the end, the values are written out instead.
 
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::column::page::{CompressedPage, Page, PageWriter};
-use parquet::column::writer::ColumnCloseResult;
+use parquet::column::page::Page;
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
-use zstd::bulk::Compressor;
+use serde::{Deserialize, Serialize};
 
-use super::column::{Filled, Levels, pack, split, write_runs};
+use super::buffer::Buffer;
 use super::dictionary::Dictionary;
-use super::schema::Leaf;
-use super::statistics;
+use super::encoding::{pack, write_deltas, write_runs};
+use super::leaf::Leaf;
+use super::levels::Levels;
+use super::pages::{Pages, Span};
+use super::statistics::Bounds;
 use crate::store::Result;
 
-const ZSTD_LEVEL: i32 = 1;
-/// The memory of a row group's dictionaries. Beyond it the largest are given up.
-const DICTIONARY_BYTES: usize = if cfg!(test) { 2 << 10 } else { 24 << 20 };
+/// A page ends with the batch that takes it to this many bytes or levels.
+const PAGE_BYTES: usize = if cfg!(test) { 1 << 10 } else { 512 << 10 };
+const PAGE_LEVELS: usize = 1 << 20;
+/// For how many row groups a leaf does without a dictionary after one did not pay.
+const REST: u8 = 3;
 
-/// The thread that makes the chunks of one row group.
-pub(super) struct Encoder {
-    pages: SyncSender<Vec<Filled>>,
-    thread: JoinHandle<Result<Vec<Chunk>>>,
-}
-
-impl Encoder {
-    pub(super) fn start(leaves: impl Iterator<Item = Leaf>) -> Result<Self> {
-        let mut chunks: Vec<_> = leaves.map(Chunk::new).collect();
-        let (pages, received) = mpsc::sync_channel::<Vec<Filled>>(1);
-        let thread = thread::Builder::new().name("parquet".into()).spawn(move || {
-            let mut zstd = Zstd { compressor: Compressor::new(ZSTD_LEVEL)?, plain: Vec::new() };
-            for pages in received {
-                chunks.iter_mut().zip(pages).try_for_each(|(chunk, page)| chunk.push(page, &mut zstd))?;
-                limit_dictionaries(&mut chunks, &mut zstd)?;
-            }
-            chunks.iter_mut().try_for_each(|chunk| chunk.end(&mut zstd))?;
-            Ok(chunks)
-        })?;
-        Ok(Self { pages, thread })
-    }
-
-    /// Takes a page of each column. A failure is for [`finish`](Self::finish) to report.
-    pub(super) fn push(&self, pages: Vec<Filled>) {
-        _ = self.pages.send(pages);
-    }
-
-    pub(super) fn finish(self) -> Result<Vec<Chunk>> {
-        drop(self.pages);
-        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    }
-}
-
-fn limit_dictionaries(chunks: &mut [Chunk], zstd: &mut Zstd) -> Result<()> {
-    let bytes = |chunk: &Chunk| chunk.dictionary.as_ref().map_or(0, Dictionary::bytes);
-    while chunks.iter().map(bytes).sum::<usize>() > DICTIONARY_BYTES
-        && let Some(largest) = chunks.iter_mut().max_by_key(|chunk| bytes(chunk))
-    {
-        largest.give_up_dictionary(zstd)?;
-    }
-    Ok(())
-}
-
-struct Zstd {
-    compressor: Compressor<'static>,
-    /// The page to compress.
-    plain: Vec<u8>,
-}
-
-/// One column of a row group.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Chunk {
     leaf: Leaf,
-    /// While there is a dictionary, pages wait as their levels and the places of their values.
-    dictionary: Option<Dictionary>,
-    waiting: Vec<(Levels, Vec<u16>)>,
-    out: TrackedWrite<Vec<u8>>,
-    uncompressed: i64,
-    /// The length of the dictionary's page, if it has one.
-    data_offset: i64,
-    count: usize,
-    present: usize,
-    /// The least and the greatest value that is written.
-    bounds: Vec<u8>,
+    dictionary: Dictionary,
+    /// Whether values go through the dictionary, and if not, for how many more row groups.
+    is_indexed: bool,
+    rest: u8,
+    /// The open page. Its levels are encoded, and its values are plain, or places of two bytes.
+    repetitions: Buffer,
+    definitions: Buffer,
+    values: Buffer,
+    /// The pages that it is cut into if its places are written out as values.
+    parts: Vec<Part>,
+    written: Written,
+}
+
+/// How much of each buffer one page takes.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Part {
+    repetitions: usize,
+    definitions: usize,
+    values: usize,
+    levels: usize,
+    /// The length of its values in the plain encoding.
+    plain: usize,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Written {
+    dictionary: Option<Span>,
+    pages: Vec<Span>,
+    has_deltas: bool,
+    uncompressed: usize,
+    /// These two count the open page too.
+    levels: usize,
+    nulls: usize,
+    bounds: Bounds,
 }
 
 impl Chunk {
-    fn new(leaf: Leaf) -> Self {
+    pub(super) fn new(leaf: Leaf) -> Self {
         Self {
             leaf,
-            dictionary: (leaf != Leaf::Boolean).then(Dictionary::default),
-            waiting: Vec::new(),
-            out: TrackedWrite::new(Vec::new()),
-            uncompressed: 0,
-            data_offset: 0,
-            count: 0,
-            present: 0,
-            bounds: Vec::new(),
+            dictionary: Dictionary::default(),
+            is_indexed: leaf != Leaf::Boolean,
+            rest: 0,
+            repetitions: Buffer::default(),
+            definitions: Buffer::default(),
+            values: Buffer::default(),
+            parts: Vec::new(),
+            written: Written::default(),
         }
     }
 
-    /// Its bytes, and their description.
-    pub(super) fn close(self, descriptor: ColumnDescPtr, rows: u64) -> Result<(Bytes, ColumnCloseResult)> {
-        let bytes = Bytes::from(self.out.into_inner()?);
-        let has_dictionary = self.data_offset > 0;
-        let encoding = if has_dictionary { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN };
-        let metadata = ColumnChunkMetaData::builder(descriptor)
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_encodings(vec![Encoding::PLAIN, Encoding::RLE, encoding])
-            .set_num_values(self.count as i64)
-            .set_total_compressed_size(bytes.len() as i64)
-            .set_total_uncompressed_size(self.uncompressed)
-            .set_dictionary_page_offset(has_dictionary.then_some(0))
-            .set_data_page_offset(self.data_offset)
-            .set_statistics(statistics::of(self.leaf, &self.bounds, (self.count - self.present) as u64))
-            .build()?;
-        Ok((bytes, described(metadata, rows)))
+    /// Starts the same leaf of the next row group, in the same memory.
+    pub(super) fn restart(&mut self) {
+        self.is_indexed = self.leaf != Leaf::Boolean && self.rest == 0;
+        self.rest = self.rest.saturating_sub(1);
+        self.written = Written::default();
     }
 
-    fn push(&mut self, Filled { levels, values }: Filled, zstd: &mut Zstd) -> Result<()> {
-        self.count += levels.count;
-        self.present += levels.present;
-        if let Some(dictionary) = &mut self.dictionary {
-            let mut places = Vec::with_capacity(levels.present);
-            places.extend(split(self.leaf, &values).map_while(|value| dictionary.place(value)));
-            if places.len() == levels.present {
-                self.waiting.push((levels, places));
-                return Ok(());
+    pub(super) fn buffers(&mut self) -> [&mut Buffer; 4] {
+        [self.dictionary.buffer(), &mut self.repetitions, &mut self.definitions, &mut self.values]
+    }
+
+    pub(super) fn dictionary_bytes(&self) -> usize {
+        self.dictionary.bytes()
+    }
+
+    /// The length of the open page.
+    pub(super) fn page_bytes(&self) -> usize {
+        self.repetitions.len() + self.definitions.len() + self.values.len()
+    }
+
+    pub(super) fn push(&mut self, levels: &Levels, plain: &[u8], pages: &mut Pages) -> Result<()> {
+        if self.is_indexed && self.dictionary.len() == 0 && self.rises(plain) {
+            self.close_dictionary(pages)?;
+        }
+        let mut before = self.values.len();
+        if self.is_indexed && self.dictionary.look_up(self.leaf, plain, self.values.tail()).is_none() {
+            self.values.truncate(before);
+            self.close_dictionary(pages)?;
+            before = 0;
+        }
+        if !self.is_indexed {
+            self.values.tail().extend_from_slice(plain);
+        }
+        let (repetitions, definitions) = (self.repetitions.len(), self.definitions.len());
+        levels.write(self.repetitions.tail(), self.definitions.tail());
+        let last = self.parts.pop_if(|last| last.plain < PAGE_BYTES).unwrap_or_default();
+        self.parts.push(last.join(Part {
+            repetitions: self.repetitions.len() - repetitions,
+            definitions: self.definitions.len() - definitions,
+            values: self.values.len() - before,
+            levels: levels.len(),
+            plain: plain.len(),
+        }));
+        self.written.levels += levels.len();
+        self.written.nulls += levels.len() - levels.present;
+        if self.page_bytes() >= PAGE_BYTES || self.whole().levels >= PAGE_LEVELS {
+            self.end_page(pages)?;
+        }
+        Ok(())
+    }
+
+    /// Writes all that it holds.
+    pub(super) fn end(&mut self, pages: &mut Pages) -> Result<()> {
+        self.close_dictionary(pages)?;
+        self.end_page(pages)
+    }
+
+    /// Has later values written out. Earlier ones are too, unless a page needs the dictionary or it pays.
+    pub(super) fn close_dictionary(&mut self, pages: &mut Pages) -> Result<()> {
+        if !self.is_indexed {
+            return Ok(());
+        }
+        let len = self.dictionary.len();
+        // It pays if each value came twice on average.
+        if !self.written.pages.is_empty() || (1..=self.values.len() / 4).contains(&len) {
+            self.end_page(pages)?;
+            let (values, num_values) = (self.dictionary.values(), len as u32);
+            let page =
+                |buf| Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
+            let (span, uncompressed) = pages.write_page(values, page)?;
+            self.written.dictionary = Some(span);
+            self.written.uncompressed += uncompressed;
+            self.written.bounds.add(self.leaf, values);
+            self.dictionary.clear();
+        } else {
+            let mut start = Part::default();
+            for part in std::mem::take(&mut self.parts) {
+                let mut page = self.start_page(start, part);
+                let levels = page.len();
+                self.dictionary.write_plain(
+                    self.leaf,
+                    &self.values[start.values..][..part.values],
+                    &mut page,
+                );
+                self.write_values(page, levels, part, pages)?;
+                start = start.join(part);
             }
-            self.give_up_dictionary(zstd)?;
+            self.clear_page();
+            (self.dictionary, self.rest) = (Dictionary::default(), if len > 0 { REST } else { 0 });
         }
-        self.write_plain(&levels, &values, zstd)
-    }
-
-    fn end(&mut self, zstd: &mut Zstd) -> Result<()> {
-        let Some(dictionary) = self.dictionary.take_if(|dictionary| dictionary.pays()) else {
-            return self.give_up_dictionary(zstd);
-        };
-        self.bound(&dictionary.values);
-        let (num_values, encoding) = (dictionary.len() as u32, Encoding::PLAIN);
-        // Whole bytes compress better than tightly packed bits.
-        let width = if dictionary.len() <= 256 { 8 } else { 16 };
-        zstd.plain = dictionary.values;
-        self.write(zstd, |buf| Page::DictionaryPage { buf, num_values, encoding, is_sorted: false })?;
-        self.data_offset = self.out.bytes_written() as i64;
-        for (levels, places) in std::mem::take(&mut self.waiting) {
-            zstd.plain.clone_from(&levels.bytes);
-            zstd.plain.push(width);
-            write_runs(&mut zstd.plain, &places, width.into());
-            self.write_data(&levels, Encoding::RLE_DICTIONARY, zstd)?;
-        }
+        self.is_indexed = false;
         Ok(())
     }
 
-    fn give_up_dictionary(&mut self, zstd: &mut Zstd) -> Result<()> {
-        let Some(dictionary) = self.dictionary.take() else { return Ok(()) };
-        let mut values = Vec::new();
-        for (levels, places) in std::mem::take(&mut self.waiting) {
-            values.clear();
-            places.iter().for_each(|&place| values.extend_from_slice(dictionary.get(place)));
-            self.write_plain(&levels, &values, zstd)?;
+    /// The bytes of an ended chunk, and their description.
+    pub(super) fn read(&self, leaf: ColumnDescPtr, pages: &Pages) -> Result<(Bytes, ColumnChunkMetaData)> {
+        let Written { dictionary, has_deltas, uncompressed, levels, nulls, ref bounds, .. } = self.written;
+        let spans: Vec<_> = dictionary.iter().chain(&self.written.pages).copied().collect();
+        let bytes = Bytes::from(pages.read(&spans)?);
+        let mut encodings = vec![Encoding::PLAIN, Encoding::RLE];
+        encodings.extend(dictionary.map(|_| Encoding::RLE_DICTIONARY));
+        encodings.extend(has_deltas.then_some(Encoding::DELTA_BINARY_PACKED));
+        let metadata = ColumnChunkMetaData::builder(leaf)
+            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_encodings(encodings)
+            .set_num_values(levels as i64)
+            .set_total_compressed_size(bytes.len() as i64)
+            .set_total_uncompressed_size(uncompressed as i64)
+            .set_dictionary_page_offset(dictionary.map(|_| 0))
+            .set_data_page_offset(dictionary.map_or(0, |span| span.len as i64))
+            .set_statistics(bounds.statistics(self.leaf, nulls as u64))
+            .build()?;
+        Ok((bytes, metadata))
+    }
+
+    /// Whether these are counters or times, which deltas suit better than a dictionary.
+    fn rises(&self, plain: &[u8]) -> bool {
+        let integers = plain.as_chunks().0.iter().copied().map(i64::from_le_bytes);
+        self.leaf.is_integer() && integers.len() >= 16 && integers.is_sorted_by(|a, b| a < b)
+    }
+
+    fn whole(&self) -> Part {
+        self.parts.iter().copied().fold(Part::default(), Part::join)
+    }
+
+    fn end_page(&mut self, pages: &mut Pages) -> Result<()> {
+        let whole = self.whole();
+        if whole.levels == 0 {
+            return Ok(());
         }
+        let mut page = self.start_page(Part::default(), whole);
+        if self.is_indexed {
+            // Places that never straddle a byte compress better than tightly packed ones.
+            let width = (self.dictionary.len().max(2) - 1).ilog2().saturating_add(1).next_power_of_two();
+            page.push(width as u8);
+            match width {
+                16 => write_runs(&mut page, &self.values, width),
+                _ => {
+                    let low = self.values.as_chunks().0.iter().map(|&place| u16::from_le_bytes(place) as u8);
+                    write_runs(&mut page, &low.collect::<Vec<_>>(), width);
+                }
+            }
+            self.write(&page, Encoding::RLE_DICTIONARY, whole, pages)?;
+        } else {
+            let levels = page.len();
+            page.extend_from_slice(&self.values);
+            self.write_values(page, levels, whole, pages)?;
+        }
+        self.clear_page();
         Ok(())
     }
 
-    fn bound(&mut self, values: &[u8]) {
-        self.bounds.extend(statistics::bounds(self.leaf, values).unwrap_or_default().concat());
-        // Only two values are kept, since they can be long.
-        self.bounds = statistics::bounds(self.leaf, &self.bounds).unwrap_or_default().concat();
+    fn clear_page(&mut self) {
+        [&mut self.repetitions, &mut self.definitions, &mut self.values].into_iter().for_each(Buffer::clear);
+        self.parts.clear();
     }
 
-    fn write_plain(&mut self, levels: &Levels, values: &[u8], zstd: &mut Zstd) -> Result<()> {
-        self.bound(values);
-        zstd.plain.clone_from(&levels.bytes);
-        match self.leaf {
-            Leaf::Boolean => pack(&mut zstd.plain, values, 1),
-            _ => zstd.plain.extend_from_slice(values),
+    /// The levels of `part`, which follows `start`, with room for its values.
+    fn start_page(&self, start: Part, part: Part) -> Vec<u8> {
+        let mut page = Vec::with_capacity(part.repetitions + part.definitions + part.values + 64);
+        let repetitions = &self.repetitions[start.repetitions..][..part.repetitions];
+        for levels in [repetitions, &self.definitions[start.definitions..][..part.definitions]] {
+            if !levels.is_empty() {
+                page.extend((levels.len() as u32).to_le_bytes());
+                page.extend_from_slice(levels);
+            }
         }
-        self.write_data(levels, Encoding::PLAIN, zstd)
+        page
     }
 
-    fn write_data(&mut self, levels: &Levels, encoding: Encoding, zstd: &mut Zstd) -> Result<()> {
-        self.write(zstd, |buf| Page::DataPage {
+    /// Writes a page that has plain values from byte `start` on, in the encoding that suits them.
+    fn write_values(&mut self, mut page: Vec<u8>, start: usize, part: Part, pages: &mut Pages) -> Result<()> {
+        let spread = self.written.bounds.add(self.leaf, &page[start..]);
+        let mut encoding = Encoding::PLAIN;
+        if self.leaf == Leaf::Boolean {
+            let mut booleans = page.split_off(start);
+            booleans.resize(booleans.len().next_multiple_of(8), 0);
+            pack(&mut page, &booleans, 1);
+        } else if spread.is_some_and(|spread| spread < 1 << 48) {
+            let integers = page.split_off(start);
+            write_deltas(&mut page, &integers);
+            (encoding, self.written.has_deltas) = (Encoding::DELTA_BINARY_PACKED, true);
+        }
+        self.write(&page, encoding, part, pages)
+    }
+
+    fn write(&mut self, page: &[u8], encoding: Encoding, part: Part, pages: &mut Pages) -> Result<()> {
+        let (span, uncompressed) = pages.write_page(page, |buf| Page::DataPage {
             buf,
-            num_values: levels.count as u32,
+            num_values: part.levels as u32,
             encoding,
             def_level_encoding: Encoding::RLE,
             rep_level_encoding: Encoding::RLE,
             statistics: None,
-        })
-    }
-
-    fn write(&mut self, zstd: &mut Zstd, page: impl FnOnce(Bytes) -> Page) -> Result<()> {
-        let page = CompressedPage::new(page(zstd.compressor.compress(&zstd.plain)?.into()), zstd.plain.len());
-        self.uncompressed +=
-            SerializedPageWriter::new(&mut self.out).write_page(page)?.uncompressed_size as i64;
+        })?;
+        self.written.pages.push(span);
+        self.written.uncompressed += uncompressed;
         Ok(())
     }
 }
 
-/// A column chunk as the file writer takes it.
-pub(super) fn described(metadata: ColumnChunkMetaData, rows: u64) -> ColumnCloseResult {
-    let bytes_written = metadata.compressed_size() as u64;
-    ColumnCloseResult {
-        bytes_written,
-        rows_written: rows,
-        metadata,
-        bloom_filter: None,
-        column_index: None,
-        offset_index: None,
+impl Part {
+    fn join(self, next: Self) -> Self {
+        Self {
+            repetitions: self.repetitions + next.repetitions,
+            definitions: self.definitions + next.definitions,
+            values: self.values + next.values,
+            levels: self.levels + next.levels,
+            plain: self.plain + next.plain,
+        }
     }
 }

@@ -1,68 +1,80 @@
 //! Parquet outputs.
 //!
-//! Rows are parsed into the columns of a row group as they come, and also kept as they are until the group is full.
-//! If one does not fit, the columns are widened and the group is parsed again. Its pages are compressed on another
-//! thread, and a full group is a piece. A checkpoint covers the pieces, and spools the rows of the open group, so where a group ends
-//! depends on the rows alone. At the end the pieces are copied into one file; columns that were added or
-//! widened since are encoded again.
+//! Rows are gathered into a batch that fits the processor's cache, and [`shred`] splits it into a track for each
+//! node of the [`schema`]. The open [`group`] turns the tracks into [`levels`] and pages, on another thread if
+//! there is a core for it. A page goes to the disk as soon as it is full, and at the end [`file`](mod@file) copies
+//! the pages into the output, column by column.
+//!
+//! If a batch does not fit, the schema is widened, and [`recode`] makes the columns that changed again from their
+//! pages: at once in the open group, and at the end in the others. The rows themselves are not kept.
+//!
+//! A checkpoint saves the [`draft`] as it stands, so the file depends on the rows alone.
 
+mod batch;
+mod buffer;
 mod chunk;
-mod column;
 mod dictionary;
-mod piece;
+mod draft;
+mod encoding;
+mod file;
+mod group;
+mod lanes;
+mod leaf;
+mod levels;
+mod pages;
+mod recode;
+mod replay;
+mod scalar;
 mod schema;
 mod shred;
 mod statistics;
+mod unique;
+mod worker;
 
-use std::fs::File;
 use std::io::Write;
-use std::thread::{self, JoinHandle};
 
 use flumen_codecs::Block;
 use parquet::errors::ParquetError;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::schema::{Fields, MAX_DEPTH};
-use self::shred::Group;
+use self::batch::Batch;
+use self::buffer::Buffer;
+use self::draft::{Draft, State};
+use self::schema::Fields;
+use self::shred::Shredder;
+use self::worker::Worker;
 use super::disk::Extent;
 use super::file::publish::{Partial, Plan};
-use super::file::{self, Device};
+use super::file::{Device, regular_file};
 use super::sink::{self, Effort, Opening, Prepared, Sink};
-use super::spool::{End, Spool};
 use super::{Error, OutputSettings, Result, columns};
 
-/// The bytes of JSON in a row group. Tests make many groups from few rows.
-const GROUP_BYTES: usize = if cfg!(test) { 4 << 10 } else { 64 << 20 };
-/// Columns are mostly found in the first rows. While a group is young, parsing it again at once costs less than
-/// parsing it twice when it is full.
-const YOUNG_BYTES: usize = GROUP_BYTES / 8;
-const PIECE: &str = "parquet";
+/// A batch ends with the row that reaches this many bytes. Tests make many batches from few rows.
+const BATCH_BYTES: usize = if cfg!(test) { 512 } else { 256 << 10 };
+/// Parquet counts the bytes and the values of a page in 31 bits.
+const MAX_BATCH_BYTES: usize = 1 << 30;
 
 struct Parquet {
+    /// It is dropped first, since its thread writes files.
+    worker: Worker,
     settings: OutputSettings,
     /// `None` for a device or standard output.
     partial: Option<Partial>,
     plan: Option<Plan>,
-    spool: Spool,
     fields: Fields,
-    /// The rows of the open group, as NDJSON.
-    rows: Vec<u8>,
-    /// The same in columns. `None` once a row did not fit.
-    group: Option<Group>,
-    /// How long `rows` were when they were last parsed again.
-    parsed_again: usize,
-    compressing: Option<JoinHandle<Result<()>>>,
-    /// The spooled rows before this segment have been removed.
-    cleared: u64,
+    shredder: Shredder,
+    /// The rows of the next batch, as NDJSON.
+    rows: Buffer,
+    batch: Batch,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Mark {
-    fields: Fields,
-    /// There is a piece for each segment before this.
-    end: End,
-    plan: Option<Plan>,
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Mark<S> {
+    Draft(S),
+    /// The partial file is complete.
+    Sealed(Plan),
 }
 
 pub(super) fn open(opening: Opening) -> Result<Box<dyn Sink>> {
@@ -70,97 +82,54 @@ pub(super) fn open(opening: Opening) -> Result<Box<dyn Sink>> {
     if settings.compression.is_some() {
         return Err(Error::new("Parquet is compressed already; leave `.gz` or `.zst` off its `path`"));
     }
-    let partial =
-        file::regular_file(&settings.target).map(|path| Partial::open(path, &settings)).transpose()?;
-    let Mark { mut fields, end, plan } = opening.resumed()?.unwrap_or_default();
-    settings.columns.iter().for_each(|name| fields.add(name, &settings));
-    let spool = Spool::open(opening.work, end)?;
-    let (mut rows, group) = (Vec::with_capacity(GROUP_BYTES + GROUP_BYTES / 8), None);
-    match partial.as_ref().zip(plan.as_ref()) {
-        Some((partial, plan)) => partial.check(plan)?,
-        None => (0..end.segment).try_for_each(|segment| spool.require(segment, PIECE).map(drop))?,
-    }
-    if end.len > 0 {
-        spool.read(end.segment, &mut |block| Ok(rows.write_all(block.bytes())?))?;
-    }
-    Ok(Box::new(Parquet {
-        settings,
-        partial,
-        plan,
-        spool,
-        fields,
-        rows,
-        group,
-        parsed_again: 0,
-        compressing: None,
-        cleared: 0,
-    }))
+    let partial = regular_file(&settings.target).map(|path| Partial::open(path, &settings)).transpose()?;
+    let (state, plan) = match opening.resumed()? {
+        None => (State::default(), None),
+        Some(Mark::Draft(state)) => (state, None),
+        Some(Mark::Sealed(plan)) => {
+            partial.iter().try_for_each(|partial| partial.check(&plan))?;
+            (State::default(), Some(plan))
+        }
+    };
+    let (mut draft, rows) = Draft::open(opening.work, state)?;
+    let mut fields = draft.fields().clone();
+    fields.add(&settings.columns, &settings);
+    draft.widen(&fields)?;
+    let (shredder, batch) = (Shredder::new(&fields), Batch::default());
+    let worker = Worker::start(draft)?;
+    Ok(Box::new(Parquet { worker, settings, partial, plan, fields, shredder, rows, batch }))
 }
 
 impl Parquet {
-    fn end_group(&mut self) -> Result<()> {
-        let group = match self.group.take() {
-            Some(group) => group,
-            None => {
-                self.widen()?;
-                self.ensure_column();
-                self.parse()?
-            }
-        };
-        self.join()?;
-        let (fields, file) = (self.fields.clone(), self.spool.create(PIECE)?);
-        let compress = move || piece::write(group, &fields, file);
-        self.compressing = Some(thread::Builder::new().name("parquet".into()).spawn(compress)?);
-        self.spool.rotate();
+    fn end_batch(&mut self) -> Result<()> {
+        if self.rows.len() > MAX_BATCH_BYTES {
+            return Err(Error::new("a row is too large for Parquet; choose less of it with `fields`"));
+        }
+        if self.shredder.shred(&self.rows, &mut self.batch).is_none() {
+            self.widen_and_shred()?;
+        }
         self.rows.clear();
-        self.parsed_again = 0;
-        Ok(())
+        self.worker.push(&mut self.batch)
     }
 
-    /// Widens the columns to fit the open group's rows.
-    fn widen(&mut self) -> Result<()> {
-        self.fields.widen(lines(&self.rows), &self.settings)
-    }
-
-    /// A file must have a column.
-    fn ensure_column(&mut self) {
-        if self.fields.nodes.is_empty() {
-            columns::placeholders(&self.settings)
-                .iter()
-                .for_each(|name| self.fields.add(name, &self.settings));
-        }
-    }
-
-    /// Parses the open group's rows, which fit the columns.
-    fn parse(&mut self) -> Result<Group> {
-        let mut group = Group::new(&mut self.fields)?;
-        if group.push(&mut self.fields, &self.rows).is_some() {
-            return Ok(group);
-        }
-        // Some object repeats a name.
-        let (mut group, mut unique) = (Group::new(&mut self.fields)?, Vec::new());
-        for row in lines(&self.rows) {
-            unique.clear();
-            shred::write_unique(&mut unique, row, MAX_DEPTH + 1);
-            group.push(&mut self.fields, &unique).ok_or_else(|| {
-                Error::new("a row's nested values are too large for columns; make them \"json\" in `types`")
-            })?;
-        }
-        Ok(group)
-    }
-
-    fn join(&mut self) -> Result<()> {
-        let joined = self.compressing.take().map_or(Ok(Ok(())), JoinHandle::join);
-        joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    fn widen_and_shred(&mut self) -> Result<()> {
+        self.shredder.report(&mut self.fields);
+        self.fields.widen(&self.rows, &self.settings)?;
+        self.worker.settled()?.widen(&self.fields)?;
+        self.shredder = Shredder::new(&self.fields);
+        let Self { shredder, fields, rows, batch, .. } = self;
+        // Now only an object that repeats a name can fail.
+        let shredded =
+            shredder.shred(rows, batch).or_else(|| shredder.shred(&unique::rows(rows, fields), batch));
+        shredded.ok_or_else(|| Error::new("a row does not fit its columns; make them \"json\" in `types`"))
     }
 
     fn assemble(&mut self, out: impl Write + Send) -> Result<()> {
-        self.ensure_column();
-        let mut file = piece::writer(out, self.fields.lay_out()?.1)?;
-        for segment in 0..self.spool.end().segment {
-            piece::append(File::open(self.spool.require(segment, PIECE)?)?, &self.fields, &mut file)?;
+        // A file must have a column.
+        if self.fields.nodes.is_empty() {
+            self.fields.add(&columns::placeholders(&self.settings), &self.settings);
         }
-        Ok(file.close().map(drop)?)
+        self.worker.settled()?.assemble(&self.fields, out)
     }
 }
 
@@ -168,53 +137,41 @@ impl Sink for Parquet {
     fn write(&mut self, block: &Block) -> Result<()> {
         let mut rest = &block.bytes()[..];
         while !rest.is_empty() {
-            if self.rows.is_empty() && !self.fields.nodes.is_empty() {
-                self.group = Some(Group::new(&mut self.fields)?);
-            }
-            let last = GROUP_BYTES.saturating_sub(self.rows.len() + 1);
+            let last = BATCH_BYTES.saturating_sub(self.rows.len() + 1);
             let end = rest.get(last..).and_then(|tail| memchr::memchr(b'\n', tail));
             let (rows, after) = rest.split_at(end.map_or(rest.len(), |end| last + end + 1));
             rest = after;
-            self.rows.extend_from_slice(rows);
-            self.group.take_if(|group| group.push(&mut self.fields, rows).is_none());
-            if self.rows.len() >= GROUP_BYTES {
-                self.end_group()?;
-            } else if self.group.is_none() && (4 * self.parsed_again..YOUNG_BYTES).contains(&self.rows.len())
-            {
-                self.parsed_again = self.rows.len();
-                self.widen()?;
-                if !self.fields.nodes.is_empty() {
-                    self.group = Some(self.parse()?);
-                }
+            self.rows.tail().extend_from_slice(rows);
+            if self.rows.len() >= BATCH_BYTES {
+                self.end_batch()?;
             }
         }
         Ok(())
     }
 
     fn prepare(&mut self) -> Result<Prepared> {
-        self.spool.append(self.rows.get(self.spool.end().len as usize..).unwrap_or_default())?;
-        self.join()?;
-        let files = match &self.partial {
-            Some(partial) if self.plan.is_some() => partial.handles()?,
-            _ => self.spool.handles()?,
-        };
-        Prepared::new(
-            &Mark { fields: self.fields.clone(), end: self.spool.end(), plan: self.plan.clone() },
-            files,
-        )
+        if let Some((partial, plan)) = self.partial.as_ref().zip(self.plan.clone()) {
+            return Prepared::new(&Mark::<State>::Sealed(plan), partial.handles()?);
+        }
+        self.shredder.report(&mut self.fields);
+        let mut draft = self.worker.settled()?;
+        draft.widen(&self.fields)?;
+        let (state, files) = draft.save(&mut self.rows)?;
+        Prepared::new(&Mark::Draft(state), files)
     }
 
     fn commit(&mut self, mark: &Value) -> Result<()> {
-        let covered = sink::read_mark::<End>(&mark["end"])?.segment;
-        (std::mem::replace(&mut self.cleared, covered)..covered)
-            .try_for_each(|segment| self.spool.remove(segment))
+        match mark.get("draft") {
+            Some(state) => self.worker.settled()?.remove_logs_before(sink::read_mark(&state["log"])?),
+            None => Ok(()),
+        }
     }
 
     fn seal(&mut self) -> Result<()> {
         if !self.rows.is_empty() {
-            self.end_group()?;
+            self.end_batch()?;
         }
-        self.join()?;
+        self.worker.settled()?.end_group()?;
         if let Some(partial) = self.partial.as_ref().filter(|_| self.plan.is_none()) {
             let file = partial.file.try_clone()?;
             file.set_len(0)?;
@@ -232,7 +189,7 @@ impl Sink for Parquet {
     }
 
     fn close(&mut self, complete: bool) -> Result<()> {
-        self.join()?;
+        drop(self.worker.settled()?);
         self.partial.iter().try_for_each(|partial| partial.close(complete))
     }
 
@@ -241,8 +198,9 @@ impl Sink for Parquet {
     }
 }
 
-fn lines(rows: &[u8]) -> impl Iterator<Item = &[u8]> {
-    memchr::memchr_iter(b'\n', rows).scan(0, |start, end| Some(&rows[std::mem::replace(start, end + 1)..end]))
+/// The error for working files that do not hold what was written to them.
+fn unreadable() -> Error {
+    Error::stale("the unfinished file cannot be read back; start over with `--restart`")
 }
 
 impl From<ParquetError> for Error {

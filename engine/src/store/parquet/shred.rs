@@ -1,252 +1,212 @@
-//! Parsing rows straight into column buffers, in one pass over their bytes.
+//! Splitting rows into tracks, in one pass over their bytes.
 
-use flumen_codecs::json::span::{self, Kind, skip_space, skip_string, skip_value};
-use flumen_codecs::short;
-use parquet::schema::types::TypePtr;
+use std::collections::HashMap;
 
-use super::chunk::{Chunk, Encoder};
-use super::column::Column;
-use super::schema::{Fields, Leaf, Node, Shape};
-use crate::store::Result;
-use crate::store::columns::{Columns, VALUE_KEY};
-use crate::store::number::{self, Fixed, Short};
-use crate::store::seen::Seen;
-use crate::store::types::{days, microseconds};
+use flumen_codecs::json::span::{self, skip_space, skip_string};
+use foldhash::fast::RandomState;
 
-/// All columns end a page together, at the first of these.
-const PAGE_ROWS: usize = 20_000;
-const PAGE_BYTES: usize = 2 << 20;
-const PAGE_NULLS: usize = 16 << 20;
-/// A row that needs more nulls than this is refused: a long list of sparse objects multiplies them.
-const MAX_NULLS: usize = 8 * PAGE_NULLS;
+use super::batch::{Batch, Track};
+use super::encoding::write_varint;
+use super::lanes;
+use super::scalar::Scalar;
+use super::schema::{Fields, Node, Shape};
+use crate::store::columns::VALUE;
 
-/// The columns of one row group.
-pub(super) struct Group {
-    pub(super) schema: TypePtr,
-    pub(super) rows: u64,
-    columns: Vec<Column>,
-    encoder: Encoder,
-    page: Page,
-    stamp: u64,
+/// Splits the rows that fit one schema.
+pub(super) struct Shredder {
+    /// By the `id` of their node, and then one for the rows themselves.
+    slots: Vec<Slot>,
+    /// For each slot: how its object starts, and what follows it as a member.
+    guesses: Vec<Guess>,
 }
 
-#[derive(Default)]
-struct Page {
-    rows: usize,
-    bytes: usize,
-    nulls: usize,
+enum Slot {
+    Scalar(Scalar),
+    /// The `id` of each member, by name.
+    Struct(HashMap<Vec<u8>, usize, RandomState>),
+    /// Its elements are the next slot.
+    List,
+    /// Objects that have had no member.
+    Empty,
 }
 
-/// The levels that a value is written with.
-#[derive(Clone, Copy, Default)]
-struct Levels {
-    /// Its definition level if it is null.
-    definition: u8,
-    /// The repetition level of its first leaf value.
-    repetition: u8,
-    /// How many lists it is in.
-    lists: u8,
+/// What led to the next member's value last time, such as `,"name":`. Rows mostly look alike, so one comparison
+/// passes the separator, the key and any spaces.
+#[derive(Clone, Default)]
+struct Guess {
+    head: [u8; 32],
+    /// A bit for each byte of `head` that is past the end. The default matches only zeros, which no JSON has.
+    unused: u32,
+    tail: Vec<u8>,
+    len: usize,
+    member: usize,
 }
 
-impl Group {
-    /// An empty group. `fields` must stay as they are while it is filled.
-    pub(super) fn new(fields: &mut Fields) -> Result<Self> {
-        let (leaves, schema) = fields.lay_out()?;
-        let encoder = Encoder::start(leaves.iter().map(|placed| placed.leaf))?;
-        let columns = leaves.into_iter().map(Column::new).collect();
-        Ok(Self { schema, rows: 0, columns, encoder, page: Page::default(), stamp: 0 })
+impl Shredder {
+    pub(super) fn new(fields: &Fields) -> Self {
+        let members = |fields: &Fields| {
+            let names = fields.columns.names().iter().map(|name| name.as_bytes().to_vec());
+            Slot::Struct(names.zip(fields.nodes.iter().map(|node| node.id)).collect())
+        };
+        let slot = |node: &Node| match (&node.shape, node.leaf()) {
+            (Shape::Struct(fields), None) => members(fields),
+            (Shape::Struct(_), Some(_)) => Slot::Empty,
+            (Shape::Inferred(seen), Some(leaf)) => Slot::Scalar(Scalar::new(leaf, Some(*seen))),
+            (_, Some(leaf)) => Slot::Scalar(Scalar::new(leaf, None)),
+            (_, None) => Slot::List,
+        };
+        let slots: Vec<_> = fields.all().into_iter().map(slot).chain([members(fields)]).collect();
+        Self { guesses: vec![Guess::default(); 2 * slots.len()], slots }
     }
 
-    /// Adds the rows of NDJSON. `None` if one does not fit or repeats a name, after which the group is of no use.
-    pub(super) fn push(&mut self, fields: &mut Fields, mut rows: &[u8]) -> Option<()> {
-        while !rows.is_empty() {
-            rows = rows.get(self.row(fields, rows)? + 1..).unwrap_or_default();
+    /// Fills `batch` with the rows of NDJSON. `None` if one does not fit, or repeats a name.
+    pub(super) fn shred(&mut self, rows: &[u8], batch: &mut Batch) -> Option<()> {
+        let root = self.slots.len() - 1;
+        batch.tracks.resize_with(root, Track::default);
+        batch.tracks.iter_mut().for_each(Track::clear);
+        (batch.rows, batch.bytes) = (0, rows.len());
+        let mut pass = self.pass(rows, &mut batch.tracks);
+        let mut at = 0;
+        while let Some(&first) = rows.get(at) {
+            at = 1 + match first {
+                b'{' => pass.object(root, batch.rows, at)?,
+                _ => pass.value(pass.member(root, VALUE.as_bytes())?, batch.rows, at)?,
+            };
+            batch.rows += 1;
         }
         Some(())
     }
 
-    pub(super) fn finish(mut self) -> Result<Vec<Chunk>> {
-        self.end_page();
-        self.encoder.finish()
+    /// Puts one value at a place of the node `id`.
+    pub(super) fn put(&mut self, json: &[u8], id: usize, place: usize, batch: &mut Batch) -> Option<()> {
+        self.pass(json, &mut batch.tracks).value(id, place, 0).map(drop)
     }
 
-    /// Adds the first of `rows`, and returns its length.
-    fn row(&mut self, fields: &mut Fields, rows: &[u8]) -> Option<usize> {
-        let len = if rows.starts_with(b"{") {
-            self.object(fields, rows, 0, Levels::default())?
-        } else {
-            let row = &rows[..skip_value(rows, 0)];
-            self.object(fields, &[b"{", VALUE_KEY, b":", row, b"}"].concat(), 0, Levels::default())?;
-            row.len()
-        };
-        self.rows += 1;
-        self.page.rows += 1;
-        self.page.bytes += len;
-        if self.page.rows >= PAGE_ROWS || self.page.bytes >= PAGE_BYTES || self.page.nulls >= PAGE_NULLS {
-            self.end_page();
-        }
-        Some(len)
+    /// Tells the schema what its values have been, which decides how it widens.
+    pub(super) fn report(&self, fields: &mut Fields) {
+        fields.for_each(&mut |node| {
+            if let (Shape::Inferred(seen), Slot::Scalar(scalar)) = (&mut node.shape, &self.slots[node.id]) {
+                *seen = scalar.seen;
+            }
+        });
     }
 
-    fn end_page(&mut self) {
-        if std::mem::take(&mut self.page).rows > 0 {
-            self.encoder.push(self.columns.iter_mut().map(Column::end_page).collect());
-        }
+    fn pass<'a>(&'a mut self, json: &'a [u8], tracks: &'a mut [Track]) -> Pass<'a> {
+        Pass { json, slots: &mut self.slots, guesses: &mut self.guesses, tracks }
     }
+}
 
-    /// Writes the value that starts at `at`, and returns where it ends. So do the functions below.
+/// Its functions take what starts at `at` in `json`, and return where that ends.
+struct Pass<'a> {
+    json: &'a [u8],
+    slots: &'a mut [Slot],
+    guesses: &'a mut [Guess],
+    tracks: &'a mut [Track],
+}
+
+impl Pass<'_> {
     #[inline(always)]
-    fn value(&mut self, node: &mut Node, row: &[u8], at: usize, levels: Levels) -> Option<usize> {
-        let present = Levels { definition: levels.definition + 1, ..levels };
-        let (leaf, seen) = match (&mut node.shape, *row.get(at)?) {
-            (_, b'n') => return self.absent(node, levels).map(|()| at + "null".len()),
-            (Shape::Inferred(seen), _) => (node.leaves.start, Some(seen)),
-            (Shape::Given(_), _) => (node.leaves.start, None),
-            (Shape::Struct(fields), b'{') if !fields.nodes.is_empty() => {
-                return self.object(fields, row, at, present);
+    fn value(&mut self, id: usize, place: usize, at: usize) -> Option<usize> {
+        let (json, track) = (self.json, self.tracks.get_mut(id)?);
+        track.enter(place)?;
+        let slot = self.slots.get_mut(id)?;
+        let rest = json.get(at..)?;
+        let first = *rest.first()?;
+        if first == b'n' {
+            track.set_null();
+            return Some(at + "null".len());
+        }
+        if let Slot::Scalar(scalar) = slot {
+            return Some(at + scalar.push(rest, track)?);
+        }
+        match (slot, first) {
+            (Slot::Struct(_), b'{') => {
+                let place = track.present() - 1;
+                self.object(id, place, at)
             }
-            (Shape::Struct(_), b'{') if row.get(skip_space(row, at + 1)) == Some(&b'}') => {
-                (node.leaves.start, None)
+            (Slot::List, b'[') => self.list(id, at),
+            (Slot::Empty, b'{') => {
+                let end = Some(skip_space(json, at + 1)).filter(|&end| json.get(end) == Some(&b'}'))?;
+                track.values.extend_from_slice(b"\x02\0\0\0{}");
+                Some(end + 1)
             }
-            (Shape::List(item), b'[') => return self.list(item, row, at, present),
-            _ => return None,
-        };
-        let column = self.columns.get_mut(leaf)?;
-        column.push_levels(present.definition, levels.repetition);
-        scalar(column, seen, row.get(at..)?).map(|len| at + len)
+            _ => None,
+        }
     }
 
-    fn object(&mut self, fields: &mut Fields, row: &[u8], open: usize, levels: Levels) -> Option<usize> {
-        self.stamp += 1;
-        let (stamp, mut place, mut found) = (self.stamp, 0, 0);
-        let mut at = skip_space(row, open + 1);
-        while *row.get(at)? == b'"' {
-            let is_next =
-                |key: &&[u8]| row[at..].get(..key.len()).is_some_and(|next| short::equal(next, key));
-            match fields.columns.key(place).filter(is_next) {
-                Some(key) => at += key.len(),
-                None => {
-                    let end = skip_string(row, at);
-                    (place, at) = (fields.columns.find(&row[at..end])?, end);
+    /// `place` is the one that its members have in their tracks.
+    fn object(&mut self, id: usize, place: usize, mut at: usize) -> Option<usize> {
+        let (json, mut guess) = (self.json, 2 * id);
+        loop {
+            if !self.guesses.get(guess)?.matches(json.get(at..)?) {
+                let mut next = skip_space(json, at);
+                if matches!(json.get(next), Some(b'{' | b',')) {
+                    next = skip_space(json, next + 1);
                 }
+                if json.get(next) == Some(&b'}') {
+                    return Some(next + 1);
+                }
+                self.learn(id, guess, at, next)?;
             }
-            let node = fields.nodes.get_mut(place).filter(|node| node.stamp != stamp)?;
-            node.stamp = stamp;
-            at = self.value(node, row, skip_past(row, at, b':'), levels)?;
-            at = skip_past(row, at, b',');
-            (place, found) = (place + 1, found + 1);
+            let Guess { len, member, .. } = self.guesses[guess];
+            at = self.value(member, place, skip_space(json, at + len))?;
+            if json.get(at) == Some(&b'}') {
+                return Some(at + 1);
+            }
+            guess = 2 * member + 1;
         }
-        if found < fields.nodes.len() {
-            fields
-                .nodes
-                .iter()
-                .filter(|node| node.stamp != stamp)
-                .try_for_each(|node| self.absent(node, levels))?;
-        }
-        Some(at + 1)
     }
 
-    fn list(&mut self, item: &mut Node, row: &[u8], open: usize, levels: Levels) -> Option<usize> {
-        let mut at = skip_space(row, open + 1);
-        if *row.get(at)? == b']' {
-            self.absent(item, levels)?;
-        }
-        let mut inner = Levels { definition: levels.definition + 1, lists: levels.lists + 1, ..levels };
-        while *row.get(at)? != b']' {
-            at = skip_past(row, self.value(item, row, at, inner).filter(|&end| end > at)?, b',');
-            inner.repetition = inner.lists;
-        }
-        Some(at + 1)
+    /// Corrects a guess by the member of `id` whose key starts at `key`.
+    #[inline(never)]
+    fn learn(&mut self, id: usize, guess: usize, at: usize, key: usize) -> Option<()> {
+        let (json, key_end) = (self.json, skip_string(self.json, key));
+        let member = self.member(id, &span::unescape(json.get(key..key_end)?))?;
+        let value = skip_space(json, skip_space(json, key_end) + 1);
+        self.guesses[guess].set(json.get(at..)?, value - at, member)
     }
 
     #[inline]
-    fn absent(&mut self, node: &Node, levels: Levels) -> Option<()> {
-        let columns = self.columns.get_mut(node.leaves.clone())?;
-        columns.iter_mut().for_each(|column| column.push_levels(levels.definition, levels.repetition));
-        self.page.nulls += columns.len();
-        (self.page.nulls < MAX_NULLS).then_some(())
+    fn member(&self, id: usize, name: &[u8]) -> Option<usize> {
+        if let Slot::Struct(members) = &self.slots[id] { members.get(name).copied() } else { None }
+    }
+
+    fn list(&mut self, id: usize, open: usize) -> Option<usize> {
+        let (json, first) = (self.json, self.tracks.get(id + 1)?.len);
+        let (mut at, mut count) = (skip_space(json, open + 1), 0);
+        while *json.get(at)? != b']' {
+            let element = skip_space(json, at + usize::from(count > 0));
+            at = skip_space(json, self.value(id + 1, first + count, element)?);
+            count += 1;
+        }
+        write_varint(&mut self.tracks[id].lengths, count);
+        Some(at + 1)
     }
 }
 
-/// Skips whitespace, and `separator` if that is in it.
-#[inline(always)]
-fn skip_past(row: &[u8], at: usize, separator: u8) -> usize {
-    if matches!(row.get(at..at + 2), Some(&[first, b'!'..=u8::MAX]) if first == separator) {
-        return at + 1;
+impl Guess {
+    #[inline(always)]
+    fn matches(&self, json: &[u8]) -> bool {
+        let Some((head, rest)) = json.split_first_chunk::<32>() else { return false };
+        lanes::equal(head, &self.head) | self.unused == u32::MAX
+            && (self.len <= 32 || rest.starts_with(&self.tail))
     }
-    let at = skip_space(row, at);
-    if row.get(at) == Some(&separator) { skip_space(row, at + 1) } else { at }
-}
 
-/// Writes the value that `text` starts with, and returns its length. `None` if the column would have to widen.
-#[inline(always)]
-fn scalar(column: &mut Column, seen: Option<&mut Seen>, text: &[u8]) -> Option<usize> {
-    let leaf = column.leaf();
-    match (leaf, seen) {
-        (Leaf::Text, Some(seen)) if seen.text && text.starts_with(b"\"") => column.push_string(text),
-        (Leaf::Boolean, _) if let [first @ (b't' | b'f'), ..] = text => {
-            column.push_fixed([u8::from(*first == b't')]);
-            Some(if *first == b't' { "true".len() } else { "false".len() })
-        }
-        (Leaf::Integer | Leaf::Double, Some(seen)) if let Some(short) = Short::read(text) => {
-            let spelt = &text[..short.len];
-            seen.add_short(short, spelt);
-            column.push_fixed(match leaf {
-                Leaf::Integer => short.integer()?.to_le_bytes(),
-                _ if seen.beyond_double => return None,
-                _ => short.double().or_else(|| number::nearest_double(spelt))?.to_le_bytes(),
-            });
-            Some(short.len)
-        }
-        (_, seen) => any_scalar(column, seen, &text[..skip_value(text, 0)]),
-    }
-}
-
-fn any_scalar(column: &mut Column, seen: Option<&mut Seen>, value: &[u8]) -> Option<usize> {
-    if let Some(seen) = seen {
-        // An object or an array may make a group of the column, which is for `Fields::widen` to decide.
-        if matches!(span::kind(value), Kind::Object | Kind::Array) && !seen.nested {
-            return None;
-        }
-        seen.add(value);
-        (Leaf::holding(seen) == column.leaf()).then_some(())?;
-    }
-    match column.leaf() {
-        Leaf::Boolean => column.push_fixed([u8::from(value == b"true")]),
-        Leaf::Integer => column.push_fixed(number::integer(value)?.to_le_bytes()),
-        Leaf::Double => column.push_fixed(number::nearest_double(value)?.to_le_bytes()),
-        Leaf::Decimal { precision, scale } => {
-            column.push_fixed(Fixed::parse(value)?.scaled(precision, scale)?.to_be_bytes());
-        }
-        Leaf::Text => column.push_bytes(&span::unescape(value))?,
-        Leaf::Json => column.push_bytes(value)?,
-        Leaf::Timestamp => column.push_fixed(microseconds(&span::unescape(value))?.to_le_bytes()),
-        Leaf::Date => column.push_fixed(days(&span::unescape(value))?.to_le_bytes()),
-    }
-    Some(value.len())
-}
-
-/// Appends `value` with only the last of the members that share a name, down to `depth` levels.
-pub(super) fn write_unique(out: &mut Vec<u8>, value: &[u8], depth: usize) {
-    let (brackets, items): (_, Vec<_>) = match span::kind(value) {
-        Kind::Array if depth > 0 => (b"[]", span::elements(value).map(|element| (None, element)).collect()),
-        Kind::Object if depth > 0 => {
-            let (mut names, mut members) = (Columns::default(), Vec::new());
-            for (key, member) in span::members(value) {
-                match members.get_mut(names.add(&span::text(key))) {
-                    Some(earlier) => *earlier = (Some(key), member),
-                    None => members.push((Some(key), member)),
+    /// Expects the first `len` bytes of `json`.
+    fn set(&mut self, json: &[u8], len: usize, member: usize) -> Option<()> {
+        /// Longer bytes are not worth remembering.
+        const MAX_LEN: usize = 512;
+        (self.len, self.member) = (len, member);
+        self.tail.clear();
+        (self.head, self.unused) = match json.first_chunk::<32>().filter(|_| len <= MAX_LEN) {
+            Some(head) => {
+                if len > 32 {
+                    self.tail.extend_from_slice(json.get(32..len)?);
                 }
+                (*head, u32::MAX.unbounded_shl(len as u32))
             }
-            (b"{}", members)
-        }
-        _ => return out.extend_from_slice(value),
-    };
-    out.push(brackets[0]);
-    for (index, (key, item)) in items.into_iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
-        out.extend(key.iter().flat_map(|key| key.iter().chain(b":")));
-        write_unique(out, item, depth - 1);
+            None => Default::default(),
+        };
+        Some(())
     }
-    out.push(brackets[1]);
 }

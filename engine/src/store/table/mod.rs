@@ -130,8 +130,8 @@ pub(super) fn open(
     if loaded > end.segment {
         return Err(Error::stale("the table has rows from after the checkpoint"));
     }
-    let spool = Spool::open(opening.work, end)?;
-    (loaded..end.segment).try_for_each(|segment| spool.require(segment, "ndjson").map(drop))?;
+    let spool = Spool::open(opening.work, "ndjson", end)?;
+    (loaded..end.segment).try_for_each(|segment| spool.require(segment).map(drop))?;
     Ok(Box::new(Table { loader, settings, key, spool, names, seen, loaded, durable: end.segment }))
 }
 

@@ -1,0 +1,121 @@
+//! The file while it is written: its pages, its row groups, and what a checkpoint saves of them.
+//!
+//! A checkpoint holds the [`State`] without the bytes of its buffers. Those go to a log, one for each row group.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::iter::once;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::batch::Batch;
+use super::buffer::{self, Buffer};
+use super::file::Writer;
+use super::group::Group;
+use super::pages::{Pages, Span};
+use super::schema::Fields;
+use super::{recode, unreadable};
+use crate::store::spool::{End, Spool};
+use crate::store::{Error, Result};
+
+pub(super) struct Draft {
+    state: State,
+    pages: Pages,
+    log: Spool,
+    /// The logs before this one have been removed.
+    removed: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct State {
+    open: Group,
+    /// For each group that has ended: where its [`Ended`] is among the pages.
+    ended: Vec<Span>,
+    /// How many bytes of rows wait for their batch to fill.
+    waiting: usize,
+    pages: End,
+    log: End,
+}
+
+/// A group that has ended, and where the log of its buffers is among the pages.
+#[derive(Serialize, Deserialize)]
+struct Ended<G> {
+    group: G,
+    log: Vec<Span>,
+}
+
+impl Draft {
+    /// Also returns the rows that were waiting.
+    pub(super) fn open(directory: &Path, mut state: State) -> Result<(Self, Buffer)> {
+        let pages = Pages::new(Spool::open(directory, "pages", state.pages)?)?;
+        let log = Spool::open(directory, "log", state.log)?;
+        let mut rows = Buffer::zeroed(state.waiting);
+        if state.log.len > 0 {
+            let records = fs::read(log.require(state.log.segment)?)?;
+            buffer::restore(once(&mut rows).chain(state.open.buffers()), &records).ok_or_else(unreadable)?;
+        }
+        Ok((Self { state, pages, log, removed: 0 }, rows))
+    }
+
+    pub(super) fn fields(&self) -> &Fields {
+        &self.state.open.fields
+    }
+
+    /// Takes `fields`, which have grown from its own, for the batches to come.
+    pub(super) fn widen(&mut self, fields: &Fields) -> Result<()> {
+        recode::widen(&mut self.state.open, fields, &mut self.pages)
+    }
+
+    pub(super) fn push(&mut self, batch: &Batch) -> Result<()> {
+        self.state.open.push(batch, &mut self.pages)?;
+        if self.state.open.is_full() { self.end_group() } else { Ok(()) }
+    }
+
+    /// Ends the open group, if it has rows.
+    pub(super) fn end_group(&mut self) -> Result<()> {
+        let (group, mut log) = (&mut self.state.open, Vec::new());
+        if group.batches.is_empty() {
+            return Ok(());
+        }
+        group.end(&mut self.pages)?;
+        group.buffers().for_each(Buffer::mark_unsaved);
+        buffer::save(group.buffers(), |records| self.pages.stow(records).map(|span| log.push(span)))?;
+        let ended = serde_json::to_vec(&Ended { group: &*group, log }).map_err(Error::new)?;
+        self.state.ended.push(self.pages.stow(&ended)?);
+        group.restart();
+        self.log.rotate();
+        Ok(())
+    }
+
+    /// Logs what is new, with the `rows` that wait. Returns the state, and the files to sync for it.
+    pub(super) fn save(&mut self, rows: &mut Buffer) -> Result<(&State, Vec<File>)> {
+        let state = &mut self.state;
+        state.waiting = rows.len();
+        buffer::save(once(rows).chain(state.open.buffers()), |records| self.log.append(records))?;
+        (state.pages, state.log) = (self.pages.spool.end(), self.log.end());
+        let mut files = self.pages.spool.handles()?;
+        files.append(&mut self.log.handles()?);
+        Ok((state, files))
+    }
+
+    /// Removes the logs that a durable checkpoint, whose own ends at `end`, does not need.
+    pub(super) fn remove_logs_before(&mut self, end: End) -> Result<()> {
+        (std::mem::replace(&mut self.removed, end.segment)..end.segment)
+            .try_for_each(|log| self.log.remove(log))
+    }
+
+    /// Writes the groups that have ended as a file with the columns `fields`.
+    pub(super) fn assemble(&mut self, fields: &Fields, out: impl Write + Send) -> Result<()> {
+        let mut file = Writer::new(out, fields)?;
+        for &span in &self.state.ended {
+            let Ended::<Group> { mut group, log } =
+                serde_json::from_slice(&self.pages.fetch(&[span])?).map_err(|_| unreadable())?;
+            buffer::restore(group.buffers(), &self.pages.fetch(&log)?).ok_or_else(unreadable)?;
+            recode::widen(&mut group, fields, &mut self.pages)?;
+            group.end(&mut self.pages)?;
+            file.append(&group, &self.pages)?;
+        }
+        file.close()
+    }
+}
