@@ -52,6 +52,8 @@ pub(super) struct Short {
     pub(super) scale: u32,
     /// How many bytes spell it.
     pub(super) len: usize,
+    /// Whether it is `-0` or has a fraction that ends in zero, and so would be printed otherwise.
+    pub(super) has_idle_zero: bool,
 }
 
 impl Short {
@@ -68,7 +70,9 @@ impl Short {
             return None;
         }
         let whole_digits = if text.get(start) == Some(&b'0') { 0 } else { whole as u32 };
-        Some(Self { digits, negative, whole_digits, scale: scale as u32, len })
+        let has_idle_zero =
+            (text.get(len - 1) == Some(&b'0')) & ((scale > 0) | (negative & (whole_digits == 0)));
+        Some(Self { digits, negative, whole_digits, scale: scale as u32, len, has_idle_zero })
     }
 
     /// As [`integer`].
@@ -91,12 +95,6 @@ impl Short {
         }
         Some(if self.negative { -magnitude } else { magnitude })
     }
-
-    /// Whether it is `-0` or has a fraction that ends in zero, and so would be printed otherwise.
-    #[inline]
-    pub(super) fn has_idle_zero(self) -> bool {
-        (self.scale > 0 || self.negative && self.digits == 0) && self.digits.is_multiple_of(10)
-    }
 }
 
 /// The double whose shortest spelling is `digits / power`, given one that is at most a step away from it.
@@ -105,15 +103,18 @@ fn printing_as(digits: i64, power: i64, near: f64) -> Option<f64> {
     let bits = near.to_bits();
     // Around a power of two, the steps between doubles differ.
     let mantissa = Some(bits % ONE).filter(|fraction| (2..ONE - 2).contains(fraction))? + ONE;
-    // Distances are counted so that doubles lie `step` apart, and last digits `unit`.
-    let (step, unit) = (i128::from(power), 1i128 << 1075u64.checked_sub(bits >> 52)?);
-    let error = i128::from(digits) * unit - i128::from(mantissa) * step;
+    // Distances are counted so that doubles lie `step` apart, and last digits `unit`. The products are close, so
+    // their difference survives their overflow.
+    let (step, unit) = (power, 1i64 << Some(1075u64.checked_sub(bits >> 52)?).filter(|&shift| shift < 63)?);
+    let error = digits.wrapping_mul(unit).wrapping_sub(mantissa.cast_signed().wrapping_mul(step));
     let steps = i64::from(2 * error > step) - i64::from(2 * error < -step);
-    let error = error - i128::from(steps) * step;
-    let below = error - i128::from(digits % 10) * unit;
-    let is_nearest = 2 * error.abs() < step.min(unit);
-    let is_shortest = 2 * below.abs().min(below + 10 * unit) > step;
-    (is_nearest && is_shortest).then(|| f64::from_bits(bits.wrapping_add_signed(steps)))
+    let (error, unit) = (error - steps * step, unit.min(step));
+    // Neither of the spellings around it that have a digit less may be as near to the double as to the next.
+    let last = digits.cast_unsigned() % 10;
+    let below = (last * unit.cast_unsigned()).saturating_add_signed(-error);
+    let above = ((10 - last) * unit.cast_unsigned()).saturating_add_signed(error);
+    let is_shortest = below.min(above) > step.cast_unsigned() / 2;
+    (is_shortest & (2 * error.abs() < unit)).then(|| f64::from_bits(bits.wrapping_add_signed(steps)))
 }
 
 /// Adds the digits from `at` on to the end of `number`, which may wrap, and returns where they end.
@@ -263,7 +264,7 @@ mod tests {
                 let Some(short) = Short::read(text.as_bytes()) else { continue };
                 let Some(double) = short.double() else { continue };
                 assert_eq!(Ok(double), text.parse(), "{text}");
-                assert_eq!(double.to_string() != text, short.has_idle_zero(), "{text}");
+                assert_eq!(double.to_string() != text, short.has_idle_zero, "{text}");
                 quick += 1;
             }
         }

@@ -77,7 +77,7 @@ pub(super) fn recycle<T>(items: &mut Vec<T>) {
 /// Gives `log` a record of what is new in each buffer: its place among them, an offset, the bytes and a hash.
 pub(super) fn save<'a, E>(
     buffers: impl Iterator<Item = &'a mut Buffer>,
-    mut log: impl FnMut(&[u8]) -> Result<(), E>,
+    mut log: impl FnMut(Vec<u8>) -> Result<(), E>,
 ) -> Result<(), E> {
     /// Records are cut to this length, and gathered up to it.
     const PIECE: usize = 256 << 10;
@@ -91,12 +91,11 @@ pub(super) fn save<'a, E>(
             records.extend(XxHash3_64::oneshot(&records[start..]).to_le_bytes());
             buffer.saved += piece.len();
             if records.len() >= PIECE {
-                log(&records)?;
-                records.clear();
+                log(std::mem::take(&mut records))?;
             }
         }
     }
-    log(&records)
+    log(records)
 }
 
 /// Fills buffers, which serde has given their lengths, from the records of [`save`]. `None` if one is damaged.

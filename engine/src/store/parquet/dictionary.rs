@@ -11,7 +11,6 @@ use super::leaf::Leaf;
 
 const MAX_VALUES: usize = if cfg!(test) { 300 } else { 1 << 16 };
 const MAX_BYTES: usize = 8 << 20;
-const MAX_SLOTS: usize = 1 << 17;
 /// Values are hashed and compared this many bytes at a time.
 const STEP: usize = 32;
 /// How many values are hashed before the first of them is searched for.
@@ -74,6 +73,8 @@ impl Dictionary {
         // Values that are all the same take one look-up.
         let is_constant = plain[first.end..] == plain[..plain.len() - first.end];
         let (asked, repeats) = plain.split_at(if is_constant { first.end } else { plain.len() });
+        warm(&self.index.slots, asked.len());
+        warm(&self.values, asked.len() / 2);
         match leaf.width() {
             Some(8) => self.look_up_each::<true>(leaf, asked, places)?,
             _ => self.look_up_each::<false>(leaf, asked, places)?,
@@ -149,7 +150,7 @@ impl Dictionary {
         self.index.starts.push(start as u32);
         self.index.slots[slot] = tag(hash) | place as u32;
         self.len += 1;
-        if 4 * self.len > self.index.slots.len() && self.index.slots.len() < MAX_SLOTS {
+        if slots_for(self.len) > self.index.slots.len() {
             self.reindex(leaf);
         }
         Some(place as u16)
@@ -216,9 +217,26 @@ impl Table<'_> {
     }
 }
 
-/// The table grows in few steps, and is at most a quarter full until it is as large as it gets.
+/// The table grows in few steps. A small one is at most a quarter full, and a large one half.
+#[inline]
 fn slots_for(len: usize) -> usize {
-    [1 << 8, 1 << 11, 1 << 14].into_iter().find(|&slots| 4 * len <= slots).unwrap_or(MAX_SLOTS)
+    match len {
+        ..=64 => 1 << 8,
+        65..=512 => 1 << 11,
+        513..=4096 => 1 << 14,
+        4097..=24_576 => 1 << 16,
+        _ => 1 << 17,
+    }
+}
+
+/// Reads `items` into the cache in order, which is far quicker than missing them at random, unless they are much
+/// larger than the `asked` bytes that will need them.
+fn warm<T: Copy + Into<u32>>(items: &[T], asked: usize) {
+    if size_of_val(items) <= 4 * asked {
+        std::hint::black_box(
+            items.iter().step_by(64 / size_of::<T>()).fold(0, |all, &item| all | item.into()),
+        );
+    }
 }
 
 #[inline(always)]

@@ -34,21 +34,25 @@ pub(super) struct State {
     ended: Vec<Span>,
     /// How many bytes of rows wait for their batch to fill.
     waiting: usize,
+    /// The pages of the open group.
+    spans: Vec<Span>,
     pages: End,
     log: End,
 }
 
-/// A group that has ended, and where the log of its buffers is among the pages.
+/// A group that has ended, and where its pages and the log of its buffers are.
 #[derive(Serialize, Deserialize)]
 struct Ended<G> {
     group: G,
+    pages: Vec<Span>,
     log: Vec<Span>,
 }
 
 impl Draft {
     /// Also returns the rows that were waiting.
     pub(super) fn open(directory: &Path, mut state: State) -> Result<(Self, Buffer)> {
-        let pages = Pages::new(Spool::open(directory, "pages", state.pages)?)?;
+        let pages =
+            Pages::new(Spool::open(directory, "pages", state.pages)?, std::mem::take(&mut state.spans))?;
         let log = Spool::open(directory, "log", state.log)?;
         let mut rows = Buffer::zeroed(state.waiting);
         if state.log.len > 0 {
@@ -79,10 +83,11 @@ impl Draft {
             return Ok(());
         }
         group.end(&mut self.pages)?;
+        let pages = std::mem::take(self.pages.spans()?);
         group.buffers().for_each(Buffer::mark_unsaved);
         buffer::save(group.buffers(), |records| self.pages.stow(records).map(|span| log.push(span)))?;
-        let ended = serde_json::to_vec(&Ended { group: &*group, log }).map_err(Error::new)?;
-        self.state.ended.push(self.pages.stow(&ended)?);
+        let ended = serde_json::to_vec(&Ended { group: &*group, pages, log }).map_err(Error::new)?;
+        self.state.ended.push(self.pages.stow(ended)?);
         group.restart();
         self.log.rotate();
         Ok(())
@@ -92,9 +97,10 @@ impl Draft {
     pub(super) fn save(&mut self, rows: &mut Buffer) -> Result<(&State, Vec<File>)> {
         let state = &mut self.state;
         state.waiting = rows.len();
-        buffer::save(once(rows).chain(state.open.buffers()), |records| self.log.append(records))?;
-        (state.pages, state.log) = (self.pages.spool.end(), self.log.end());
-        let mut files = self.pages.spool.handles()?;
+        buffer::save(once(rows).chain(state.open.buffers()), |records| self.log.append(&records))?;
+        state.spans.clone_from(self.pages.spans()?);
+        let (pages, mut files) = self.pages.mark()?;
+        (state.pages, state.log) = (pages, self.log.end());
         files.append(&mut self.log.handles()?);
         Ok((state, files))
     }
@@ -109,12 +115,13 @@ impl Draft {
     pub(super) fn assemble(&mut self, fields: &Fields, out: impl Write + Send) -> Result<()> {
         let mut file = Writer::new(out, fields)?;
         for &span in &self.state.ended {
-            let Ended::<Group> { mut group, log } =
-                serde_json::from_slice(&self.pages.fetch(&[span])?).map_err(|_| unreadable())?;
-            buffer::restore(group.buffers(), &self.pages.fetch(&log)?).ok_or_else(unreadable)?;
+            let Ended::<Group> { mut group, pages, log } =
+                serde_json::from_slice(&self.pages.fetch(vec![span])?).map_err(|_| unreadable())?;
+            buffer::restore(group.buffers(), &self.pages.fetch(log)?).ok_or_else(unreadable)?;
+            *self.pages.spans()? = pages;
             recode::widen(&mut group, fields, &mut self.pages)?;
             group.end(&mut self.pages)?;
-            file.append(&group, &self.pages)?;
+            file.append(&group, &mut self.pages)?;
         }
         file.close()
     }

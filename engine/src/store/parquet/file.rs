@@ -26,13 +26,13 @@ impl<W: Write + Send> Writer<W> {
     }
 
     /// Copies a group that has ended, and has the file's columns.
-    pub(super) fn append(&mut self, group: &Group, pages: &Pages) -> Result<()> {
+    pub(super) fn append(&mut self, group: &Group, pages: &mut Pages) -> Result<()> {
         let leaves = self.0.schema_descr().columns().to_vec();
         let mut out = self.0.next_row_group()?;
         for (chunk, leaf) in group.chunks().zip(leaves) {
             let (bytes, metadata) = chunk.read(leaf, pages)?;
             let described = ColumnCloseResult {
-                bytes_written: bytes.len() as u64,
+                bytes_written: metadata.compressed_size() as u64,
                 rows_written: group.rows() as u64,
                 metadata,
                 bloom_filter: None,

@@ -12,7 +12,7 @@ use crate::store::Result;
 
 /// A group ends with the batch that takes it to this many bytes of JSON. Tests make many groups from few rows.
 const JSON_BYTES: usize = if cfg!(test) { 16 << 10 } else { 128 << 20 };
-/// It ends sooner if its open pages and notes take this much memory, or its written pages this much room.
+/// It ends sooner if its open pages and notes take this much memory.
 const MAX_BYTES: usize = 48 << 20;
 /// The memory of its dictionaries. Beyond it the largest are closed.
 const DICTIONARY_BYTES: usize = if cfg!(test) { 16 << 10 } else { 32 << 20 };
@@ -25,7 +25,6 @@ pub(super) struct Group {
     /// How many rows each batch had.
     pub(super) batches: Vec<usize>,
     json_bytes: usize,
-    written_bytes: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -59,7 +58,6 @@ impl Group {
     }
 
     pub(super) fn push(&mut self, batch: &Batch, pages: &mut Pages) -> Result<()> {
-        let start = pages.spool.end().len;
         self.columns
             .iter_mut()
             .zip(&batch.tracks)
@@ -67,14 +65,13 @@ impl Group {
         encode(&self.fields, &mut self.columns, batch, &|_| true, pages)?;
         self.batches.push(batch.rows);
         self.json_bytes += batch.bytes;
-        self.written_bytes += (pages.spool.end().len - start) as usize;
         Ok(())
     }
 
     pub(super) fn is_full(&self) -> bool {
         let notes = self.columns.iter().map(|column| column.notes.len());
         let held: usize = self.chunks().map(Chunk::page_bytes).chain(notes).sum();
-        self.json_bytes >= JSON_BYTES || held.max(self.written_bytes) >= MAX_BYTES
+        self.json_bytes >= JSON_BYTES || held >= MAX_BYTES
     }
 
     /// Writes every open page.
@@ -86,7 +83,7 @@ impl Group {
     pub(super) fn restart(&mut self) {
         self.columns.iter_mut().for_each(|column| column.notes.clear());
         chunks_mut(&mut self.columns).for_each(Chunk::restart);
-        (self.batches, self.json_bytes, self.written_bytes) = (Vec::new(), 0, 0);
+        (self.batches, self.json_bytes) = (Vec::new(), 0);
     }
 }
 

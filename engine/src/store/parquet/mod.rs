@@ -1,9 +1,9 @@
 //! Parquet outputs.
 //!
 //! Rows are gathered into a batch that fits the processor's cache, and [`shred`] splits it into a track for each
-//! node of the [`schema`]. The open [`group`] turns the tracks into [`levels`] and pages, on another thread if
-//! there is a core for it. A page goes to the disk as soon as it is full, and at the end [`file`](mod@file) copies
-//! the pages into the output, column by column.
+//! node of the [`schema`]. The open [`group`] turns the tracks into [`levels`], and each leaf's [`chunk`] makes
+//! pages of them, which go to the disk as they fill. Given more cores, those two steps and compression have a
+//! thread each. At the end, [`file`](mod@file) copies the [`pages`] into the output, column by column.
 //!
 //! If a batch does not fit, the schema is widened, and [`recode`] makes the columns that changed again from their
 //! pages: at once in the open group, and at the end in the others. The rows themselves are not kept.
@@ -21,8 +21,10 @@ mod group;
 mod lanes;
 mod leaf;
 mod levels;
+mod page;
 mod pages;
 mod recode;
+mod relay;
 mod replay;
 mod scalar;
 mod schema;

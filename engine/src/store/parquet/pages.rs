@@ -1,83 +1,163 @@
 //! The working file that compressed pages wait in, in the order in which they filled.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Cursor, Read};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::column::page::{CompressedPage, Page, PageWriter};
+use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 use zstd::bulk::Compressor;
 
+use super::relay::Relay;
 use super::unreadable;
 use crate::store::Result;
-use crate::store::spool::Spool;
+use crate::store::spool::{End, Spool};
 
 const ZSTD_LEVEL: i32 = 1;
+/// How many bytes may wait to be compressed.
+const BEHIND: usize = 4 << 20;
+
+/// Bytes to compress and, if they are a page, what makes one of the result.
+type Plain = (Vec<u8>, Option<Box<dyn FnOnce(Bytes) -> Page + Send>>);
 
 pub(super) struct Pages {
-    pub(super) spool: Spool,
-    zstd: Compressor<'static>,
+    spool: Spool,
+    /// Answers with the bytes to write, and how many they would be without compression.
+    zstd: Relay<Plain, (Vec<u8>, usize)>,
+    /// The pages of the row group at hand, by their number.
+    spans: Vec<Span>,
 }
 
-/// Where some bytes are in the file, and their hash.
+/// Where some compressed bytes are in the file.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Span {
     start: u64,
     pub(super) len: usize,
+    pub(super) uncompressed: usize,
     hash: u64,
 }
 
 impl Pages {
-    pub(super) fn new(spool: Spool) -> Result<Self> {
-        Ok(Self { spool, zstd: Compressor::new(ZSTD_LEVEL)? })
+    pub(super) fn new(spool: Spool, spans: Vec<Span>) -> Result<Self> {
+        let mut compressor = Compressor::new(ZSTD_LEVEL)?;
+        let zstd = Relay::start("zstd", move |(plain, header): Plain| {
+            let compressed = compressor.compress(&plain)?;
+            let Some(header) = header else { return Ok((compressed, plain.len())) };
+            let mut out = TrackedWrite::new(Vec::with_capacity(compressed.len() + 64));
+            let page = CompressedPage::new(header(compressed.into()), plain.len());
+            let written = SerializedPageWriter::new(&mut out).write_page(page)?;
+            Ok((out.into_inner()?, written.uncompressed_size))
+        })?;
+        Ok(Self { spool, zstd, spans })
     }
 
-    /// Compresses `plain`, and writes the `page` of it. Also returns its uncompressed length, with its header.
-    pub(super) fn write_page(
+    /// Has `plain` compressed and written as the page that `header` makes of it, and returns its number.
+    pub(super) fn add(
         &mut self,
-        plain: &[u8],
-        page: impl FnOnce(Bytes) -> Page,
-    ) -> Result<(Span, usize)> {
-        let compressed = self.zstd.compress(plain)?;
-        let mut out = TrackedWrite::new(Vec::with_capacity(compressed.len() + 64));
-        let page = CompressedPage::new(page(compressed.into()), plain.len());
-        let written = SerializedPageWriter::new(&mut out).write_page(page)?;
-        out.flush()?;
-        Ok((self.write(out.inner())?, written.uncompressed_size))
+        plain: Vec<u8>,
+        header: impl FnOnce(Bytes) -> Page + Send + 'static,
+    ) -> Result<usize> {
+        let (number, size) = (self.spans.len() + self.zstd.pending(), plain.len());
+        self.zstd.give((plain, Some(Box::new(header))), size);
+        self.write(BEHIND).map(|()| number)
+    }
+
+    /// The pages of the row group at hand, once all are written.
+    pub(super) fn spans(&mut self) -> Result<&mut Vec<Span>> {
+        self.write(0)?;
+        Ok(&mut self.spans)
     }
 
     /// Compresses and writes bytes that are no page.
-    pub(super) fn stow(&mut self, plain: &[u8]) -> Result<Span> {
-        let compressed = self.zstd.compress(plain)?;
-        self.write(&compressed)
+    pub(super) fn stow(&mut self, plain: Vec<u8>) -> Result<Span> {
+        self.zstd.give((plain, None), 0);
+        self.spans()?.pop().ok_or_else(unreadable)
     }
 
     /// Reads what [`stow`](Self::stow) wrote.
-    pub(super) fn fetch(&self, spans: &[Span]) -> Result<Vec<u8>> {
-        Ok(zstd::decode_all(&self.read(spans)?[..])?)
+    pub(super) fn fetch(&self, spans: Vec<Span>) -> Result<Vec<u8>> {
+        Ok(zstd::decode_all(self.join(spans)?.get_read(0)?)?)
     }
 
-    /// The bytes of `spans`, joined.
-    pub(super) fn read(&self, spans: &[Span]) -> Result<Vec<u8>> {
-        let file = File::open(self.spool.require(0)?)?;
-        let mut bytes = vec![0; spans.iter().map(|span| span.len).sum()];
-        let mut rest = &mut bytes[..];
-        for span in spans {
-            let part = rest.split_off_mut(..span.len).unwrap_or_default();
-            file.read_exact_at(part, span.start)?;
-            if XxHash3_64::oneshot(part) != span.hash {
-                return Err(unreadable());
-            }
+    pub(super) fn join(&self, spans: Vec<Span>) -> Result<Joined> {
+        Ok(Joined { file: Arc::new(File::open(self.spool.require(0)?)?), spans: spans.into() })
+    }
+
+    /// How far the file is written, and the handles to sync for that.
+    pub(super) fn mark(&mut self) -> Result<(End, Vec<File>)> {
+        Ok((self.spool.end(), self.spool.handles()?))
+    }
+
+    /// Writes what has been compressed, until at most `limit` bytes wait.
+    fn write(&mut self, limit: usize) -> Result<()> {
+        while let Some((bytes, uncompressed)) = self.zstd.take(limit)? {
+            let (start, hash) = (self.spool.end().len, XxHash3_64::oneshot(&bytes));
+            self.spool.append(&bytes)?;
+            self.spans.push(Span { start, len: bytes.len(), uncompressed, hash });
         }
-        Ok(bytes)
+        Ok(())
+    }
+}
+
+/// Some spans, to be read as if they followed each other.
+#[derive(Clone)]
+pub(super) struct Joined {
+    file: Arc<File>,
+    spans: Arc<[Span]>,
+}
+
+/// Reads [`Joined`] spans one at a time, and checks each against its hash.
+pub(super) struct Reader {
+    joined: Joined,
+    next: usize,
+    /// How much of the next span to pass over.
+    skip: u64,
+    current: Cursor<Vec<u8>>,
+}
+
+impl Length for Joined {
+    fn len(&self) -> u64 {
+        self.spans.iter().map(|span| span.len as u64).sum()
+    }
+}
+
+impl ChunkReader for Joined {
+    type T = Reader;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Reader> {
+        let (mut next, mut skip) = (0, start);
+        while let Some(left) = self.spans.get(next).and_then(|span| skip.checked_sub(span.len as u64)) {
+            (next, skip) = (next + 1, left);
+        }
+        Ok(Reader { joined: self.clone(), next, skip, current: Cursor::default() })
     }
 
-    fn write(&mut self, bytes: &[u8]) -> Result<Span> {
-        let start = self.spool.end().len;
-        self.spool.append(bytes)?;
-        Ok(Span { start, len: bytes.len(), hash: XxHash3_64::oneshot(bytes) })
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        let mut bytes = vec![0; length];
+        self.get_read(start)?.read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+impl Read for Reader {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        if self.current.position() == self.current.get_ref().len() as u64
+            && let Some(span) = self.joined.spans.get(self.next)
+        {
+            let bytes = self.current.get_mut();
+            bytes.resize(span.len, 0);
+            self.joined.file.read_exact_at(bytes, span.start)?;
+            if XxHash3_64::oneshot(bytes) != span.hash {
+                return Err(io::Error::other(unreadable()));
+            }
+            self.current.set_position(std::mem::take(&mut self.skip));
+            self.next += 1;
+        }
+        self.current.read(out)
     }
 }

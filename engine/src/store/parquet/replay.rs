@@ -47,7 +47,7 @@ impl<'a> Replay<'a> {
         node: &'a Node,
         columns: &'a [Column],
         leaves: &[Option<ColumnDescPtr>],
-        pages: &Pages,
+        pages: &mut Pages,
     ) -> Result<Self> {
         let mut sources = Vec::new();
         for &Node { id, .. } in node.all() {

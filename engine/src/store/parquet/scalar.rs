@@ -46,7 +46,7 @@ impl Scalar {
         {
             self.seen.add_digits(short.whole_digits, short.scale);
             track.values.extend_from_slice(&plain.to_le_bytes());
-            if short.has_idle_zero() {
+            if short.has_idle_zero {
                 track.keep_spelling(&json[..short.len]);
             }
             return Some(short.len);

@@ -162,7 +162,7 @@ async fn damaged_working_files_are_noticed() {
         bytes[20] ^= 1;
         fs::write(path, bytes).unwrap();
         let finished = async { open(dir, &output, true)?.finish(Vec::new(), None).await };
-        assert!(finished.await.is_err_and(|error| error.is_stale()), "{name}");
+        assert!(finished.await.is_err_and(|error| error.to_string().contains("`--restart`")), "{name}");
     }
 }
 
