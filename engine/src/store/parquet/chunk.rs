@@ -104,8 +104,26 @@ impl Chunk {
         self.end_plain(pages)
     }
 
+    /// The length of the plain page.
+    pub(super) fn plain_bytes(&self) -> usize {
+        self.plain.bytes()
+    }
+
+    /// Empties the plain page, though it is not full.
+    pub(super) fn spill(&mut self, pages: &mut Pages) -> Result<()> {
+        self.index(pages)?;
+        self.end_plain(pages)
+    }
+
+    /// Closes the dictionary before the group ends, and frees its memory.
+    pub(super) fn drop_dictionary(&mut self, pages: &mut Pages) -> Result<()> {
+        self.close_dictionary(pages)?;
+        (self.indexed, self.dictionary) = Default::default();
+        Ok(())
+    }
+
     /// Has later values written out. Earlier ones are too, unless a page needs the dictionary or it pays.
-    pub(super) fn close_dictionary(&mut self, pages: &mut Pages) -> Result<()> {
+    fn close_dictionary(&mut self, pages: &mut Pages) -> Result<()> {
         if !std::mem::take(&mut self.is_indexed) {
             return Ok(());
         }
@@ -169,7 +187,7 @@ impl Chunk {
             || self.dictionary.look_up(self.leaf, &self.plain.values, self.indexed.values.tail()).is_none()
         {
             self.indexed.values.truncate(before);
-            return self.close_dictionary(pages);
+            return self.drop_dictionary(pages);
         }
         let earlier = self.parts.pop_if(|&mut (_, bytes)| !fills_page(bytes)).map_or(0, |(_, bytes)| bytes);
         let bytes = earlier + self.plain.values.len();

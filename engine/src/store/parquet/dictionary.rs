@@ -51,7 +51,7 @@ impl Dictionary {
 
     /// About how much memory it takes.
     pub(super) fn bytes(&self) -> usize {
-        self.values.len() + 32 * self.len
+        if self.len == 0 { 0 } else { self.values.len() + 4 * (self.len + slots_for(self.len)) }
     }
 
     /// Empties it, for about as many values again.

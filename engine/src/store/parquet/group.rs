@@ -13,8 +13,10 @@ use crate::store::Result;
 /// A group ends with the batch that takes it to this many bytes of JSON. Tests make many groups from few rows.
 const JSON_BYTES: usize = if cfg!(test) { 16 << 10 } else { 128 << 20 };
 /// It ends sooner if its open pages and notes take this much memory.
-const MAX_BYTES: usize = 48 << 20;
-/// The memory of its dictionaries. Beyond it the largest are closed.
+const MAX_BYTES: usize = 40 << 20;
+/// The memory of its plain pages. Beyond it the larger ones end before they are full.
+const PLAIN_BYTES: usize = if cfg!(test) { 2 << 10 } else { 16 << 20 };
+/// The memory of its dictionaries. Beyond it the largest are dropped.
 const DICTIONARY_BYTES: usize = if cfg!(test) { 16 << 10 } else { 32 << 20 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -98,10 +100,17 @@ pub(super) fn encode(
     levels::each_leaf(&fields.nodes, batch, wanted, &mut |id, levels| {
         columns[id].chunk.iter_mut().try_for_each(|chunk| chunk.push(levels, &batch.tracks[id].values, pages))
     })?;
+    let plain: usize = chunks_mut(columns).map(|chunk| chunk.plain_bytes()).sum();
+    if plain > PLAIN_BYTES {
+        let mean = plain / chunks_mut(columns).count();
+        chunks_mut(columns)
+            .filter(|chunk| chunk.plain_bytes() >= mean)
+            .try_for_each(|chunk| chunk.spill(pages))?;
+    }
     while chunks_mut(columns).map(|chunk| chunk.dictionary_bytes()).sum::<usize>() > DICTIONARY_BYTES
         && let Some(largest) = chunks_mut(columns).max_by_key(|chunk| chunk.dictionary_bytes())
     {
-        largest.close_dictionary(pages)?;
+        largest.drop_dictionary(pages)?;
     }
     Ok(())
 }
