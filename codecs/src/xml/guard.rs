@@ -12,7 +12,7 @@ const MAX_EXPANSION: usize = 8 << 20;
 /// Says whether `text` declares entities, or where and how it passes a limit.
 pub(super) fn check(text: &str, limits: &Limits) -> Result<bool, (usize, String)> {
     let bytes = text.as_bytes();
-    let (mut at, mut depth, mut has_doctype) = (0, 0usize, false);
+    let (mut at, mut depth, mut may_declare) = (0, 0usize, false);
     while let Some(found) = memchr::memchr(b'<', &bytes[at..]) {
         let start = at + found;
         let after = |open: &str, close: &str| {
@@ -28,8 +28,9 @@ pub(super) fn check(text: &str, limits: &Limits) -> Result<bool, (usize, String)
             [b'!', b'-', b'-', ..] => after("<!--", "-->"),
             [b'!', b'[', ..] => after("<![", "]]>"),
             [b'!', ..] => {
-                has_doctype = true;
-                tag_end(bytes, start).0
+                let bare_end = bare_doctype_end(bytes, start);
+                may_declare |= bare_end.is_none();
+                bare_end.unwrap_or_else(|| tag_end(bytes, start).0)
             }
             _ => {
                 let (end, attributes) = tag_end(bytes, start);
@@ -47,7 +48,13 @@ pub(super) fn check(text: &str, limits: &Limits) -> Result<bool, (usize, String)
             }
         };
     }
-    if has_doctype { check_entities(text).map_err(|why| (0, why)) } else { Ok(false) }
+    if may_declare { check_entities(text).map_err(|why| (0, why)) } else { Ok(false) }
+}
+
+/// The index after the DOCTYPE at `start`, if there is one with no declarations inside it.
+pub(super) fn bare_doctype_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let end = bytes[start..].starts_with(b"<!DOCTYPE").then(|| tag_end(bytes, start).0)?;
+    (bytes.get(end) == Some(&b'>')).then_some(end + 1)
 }
 
 /// Counts all that looks like a declaration, in a comment too, so that none can hide from this check.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use roxmltree::NS_XML_URI;
 
 use super::chars::{Content, decode};
+use crate::short;
 
 const NS_XMLNS_URI: &str = "http://www.w3.org/2000/xmlns/";
 /// The most declarations in scope. They are searched linearly.
@@ -74,9 +75,11 @@ impl Namespaces {
         })
     }
 
+    #[inline]
     fn find(&self, prefix: &str) -> Option<&Binding> {
-        self.bindings
-            .iter()
-            .rfind(|binding| self.text.as_bytes()[binding.prefix.clone()] == *prefix.as_bytes())
+        self.bindings.iter().rfind(|binding| match prefix.is_empty() {
+            true => binding.prefix.is_empty(),
+            false => short::equal(&self.text.as_bytes()[binding.prefix.clone()], prefix.as_bytes()),
+        })
     }
 }

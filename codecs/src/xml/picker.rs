@@ -45,7 +45,7 @@ struct Value {
 }
 
 /// What the routes want of an element's content.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Level {
     /// They lead on to its children.
     onward: Set,
@@ -82,7 +82,9 @@ impl Picker {
             let goes_on = std::mem::replace(&mut is_in_text, matches!(token, Token::Characters(..)));
             match token {
                 Token::Start => match self.enter(level, reader, text, values)? {
-                    inner if inner == Level::default() => reader.skip_element(text, None)?,
+                    inner if inner.onward | inner.whole | inner.texts == 0 => {
+                        reader.skip_element(text, None)?
+                    }
                     inner => levels.push(std::mem::replace(&mut level, inner)),
                 },
                 Token::End => level = levels.pop()?,

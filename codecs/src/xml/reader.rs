@@ -1,7 +1,7 @@
 //! Reading well-formed XML a token at a time, with no tree.
 //!
 //! The reader finds no errors. It stops before whatever it cannot vouch for: a token that has not all arrived, a
-//! fault, a limit, or a rarity such as a DOCTYPE. The caller tries again with more text, or leaves the rest to the
+//! fault, a limit, or a rarity such as an entity. The caller tries again with more text, or leaves the rest to the
 //! tree. So all that it passes is well-formed, and each error has one source.
 
 use std::ops::Range;
@@ -9,7 +9,7 @@ use std::ops::Range;
 use xpath_eval::QName;
 
 use super::chars::{Content, find, name_end, reference};
-use super::guard::MAX_LIST;
+use super::guard::{MAX_LIST, bare_doctype_end};
 use super::namespaces::Namespaces;
 use super::{LEADING, node};
 use crate::json::span::skip_space;
@@ -42,10 +42,11 @@ pub(super) struct Reader {
     is_empty: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     #[default]
     BeforeDeclaration,
+    BeforeDoctype,
     BeforeRoot,
     AfterRootStart,
 }
@@ -213,7 +214,7 @@ impl Reader {
             at = value.end + 1;
             let prefix = match (name.prefix(text), name.local(text)) {
                 ("xmlns", _) => &text[name.local..name.end],
-                ("", b"xmlns") => "",
+                (prefix, b"xmlns") if prefix.is_empty() => prefix,
                 (_, b"xmlns") => return None,
                 _ => {
                     self.attributes.push((name, value));
@@ -257,30 +258,31 @@ impl Reader {
         self.namespaces.leave(self.open.len());
     }
 
-    /// Reads a comment, a CDATA section, a processing instruction or the declaration.
+    /// Reads a comment, a CDATA section, a processing instruction, the declaration or a DOCTYPE.
     #[inline(never)]
     fn special(&mut self, text: &str, at: usize) -> Option<(Token, usize)> {
         let rest = text.get(at..)?;
         let until = |from: usize, close: &str| {
             Some(at + from + memchr::memmem::find(&rest.as_bytes()[from..], close.as_bytes())?)
         };
+        let is_sound = |&end: &usize| is_prolog(&text[at..end]);
         let end = if rest.starts_with("<![CDATA[") && !self.open.is_empty() {
             let end = until(9, "]]>")?;
             return Some((Token::Characters(Content::Cdata, at + 9..end), end + 3));
         } else if rest.starts_with("<!--") {
             until(4, "--").filter(|&end| text[end..].starts_with("-->"))? + 3
         } else if rest.starts_with("<?xml ") && self.stage == Stage::BeforeDeclaration {
-            let end = until(2, "?>")? + 2;
-            roxmltree::Document::parse(&format!("{}<a/>", &text[at..end])).ok()?;
-            end
+            Some(until(2, "?>")? + 2).filter(is_sound)?
         } else if rest.starts_with("<?") && !rest[2..name_end(rest, 2)?].eq_ignore_ascii_case("xml") {
             until(2, "?>")? + 2
+        } else if self.stage <= Stage::BeforeDoctype {
+            let end = bare_doctype_end(text.as_bytes(), at).filter(is_sound)?;
+            self.stage = Stage::BeforeRoot;
+            end
         } else {
             return None;
         };
-        if self.stage == Stage::BeforeDeclaration {
-            self.stage = Stage::BeforeRoot;
-        }
+        self.stage = self.stage.max(Stage::BeforeDoctype);
         Some((Token::Other, end))
     }
 
@@ -292,6 +294,12 @@ impl Reader {
         };
         (end > at).then_some(end)
     }
+}
+
+/// Whether the tree takes `markup` before a root element.
+fn is_prolog(markup: &str) -> bool {
+    let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
+    roxmltree::Document::parse_with_options(&format!("{markup}<a/>"), options).is_ok()
 }
 
 /// Where the tag starts that ends the text at `start`.

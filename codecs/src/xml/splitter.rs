@@ -40,7 +40,7 @@ impl Splitter {
     /// about as they arrive, and do not count toward `limits.body`. The envelope then serves only for paths that do
     /// not [reach into](XPath::reaches_into) them.
     ///
-    /// A body is held all the same if it has a DOCTYPE or declares an encoding other than UTF-8.
+    /// A body is held all the same if its DOCTYPE holds declarations, or it names an encoding other than UTF-8.
     pub fn streaming(records: XPath, limits: Limits) -> Self {
         Self { stream: Stream::new(&records, &limits), ..Self::new(Some(records), limits) }
     }

@@ -33,6 +33,7 @@ const TEXTS: &[&str] = &[
 const MARKUP: &[&str] = &[
     "<![CDATA[<a>&amp;]\r\n]]>",
     "<![CDATA[]]>",
+    "<!--<!ENTITY e 'x'>-->",
     "<!-- <a> - -->",
     "<!---->",
     "<?p <a>?>",
@@ -47,6 +48,7 @@ const PROLOGS: &[&str] = &[
     "<?xml version='1.0'?><!-- c --><?p?>",
     "<?xml version='1.0' encoding='latin1'?>",
     "<!DOCTYPE a [<!ENTITY e '<b>e</b>'>]>",
+    "<?xml version='1.0'?>\n<!DOCTYPE a PUBLIC '>' \"[a.dtd\" >\n",
 ];
 const DAMAGE: &[&[u8]] = &[
     b"",
