@@ -24,7 +24,6 @@ mod levels;
 mod page;
 mod pages;
 mod recode;
-mod relay;
 mod replay;
 mod scalar;
 mod schema;

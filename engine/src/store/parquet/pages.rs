@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 use zstd::bulk::Compressor;
 
-use super::relay::Relay;
 use super::unreadable;
 use crate::store::Result;
+use crate::store::relay::Relay;
 use crate::store::spool::{End, Spool};
 
 const ZSTD_LEVEL: i32 = 1;

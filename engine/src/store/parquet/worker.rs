@@ -6,8 +6,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::batch::Batch;
 use super::draft::Draft;
-use super::relay::Relay;
 use crate::store::Result;
+use crate::store::relay::Relay;
 
 /// How many bytes of rows the draft may fall behind, as it does while it ends a row group.
 const BEHIND: usize = 8 << 20;
