@@ -17,7 +17,7 @@ const MAX_BYTES: usize = 40 << 20;
 /// The memory of its plain pages. Beyond it the larger ones end before they are full.
 const PLAIN_BYTES: usize = if cfg!(test) { 2 << 10 } else { 16 << 20 };
 /// The memory of its dictionaries. Beyond it the largest are dropped.
-const DICTIONARY_BYTES: usize = if cfg!(test) { 16 << 10 } else { 32 << 20 };
+const DICTIONARY_BYTES: usize = if cfg!(test) { 16 << 10 } else { 24 << 20 };
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Group {
