@@ -77,12 +77,11 @@ pub fn utf16_advice(start: &[u8]) -> Option<&'static str> {
 /// A whole body as text, without its byte order mark.
 ///
 /// A body that is UTF-8 is taken as such, since it may have been transcoded already. Any other is decoded by its
-/// byte order mark, or else by the label after `keyword` near its start, as in XML's `encoding="…"`.
-pub(crate) fn decode_whole<'a>(body: &'a [u8], keyword: Option<&str>) -> Result<Cow<'a, str>, Error> {
+/// byte order mark, or else as it has [`declared`].
+pub(crate) fn decode_whole(body: &[u8], declared: Option<Transcoder>) -> Result<Cow<'_, str>, Error> {
     if let Ok(text) = simdutf8::basic::from_utf8(body) {
         return Ok(text.strip_prefix('\u{feff}').unwrap_or(text).into());
     }
-    let declared = keyword.and_then(|keyword| declared(body, keyword));
     declared.unwrap_or_else(|| Transcoder::of(UTF_8)).decode(body, true).map(Cow::Owned)
 }
 
@@ -115,7 +114,7 @@ mod tests {
         assert_eq!(bytewise("shift_jis", b"\x93\xfa\x96\x7b").unwrap(), "日本");
         assert_eq!(bytewise("utf-16", b"\xfe\xff\xd8\x3d\xde\x00").unwrap(), "😀");
         assert_eq!(
-            decode_whole(&[&b"<?xml encoding='cp1252'?>"[..], &[0x80; 999]].concat(), Some("encoding"))
+            decode_whole(&[0x80; 999], declared(b"encoding='cp1252'", "encoding"))
                 .unwrap()
                 .matches('€')
                 .count(),

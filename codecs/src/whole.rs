@@ -46,7 +46,9 @@ impl Framer for Whole {
                 error.message += "; to keep the bytes as they are, use `format = \"binary\"`";
                 error
             })?,
-            WholeKind::HtmlText => html::visible_text(&charset::decode_whole(&body, Some("charset"))?).into(),
+            WholeKind::HtmlText => {
+                html::visible_text(&charset::decode_whole(&body, charset::declared(&body, "charset"))?).into()
+            }
             WholeKind::Binary => base64::engine::general_purpose::STANDARD.encode(&body).into(),
         };
         let mut record = BlockBuilder::with_capacity(text.len() + 3);

@@ -40,7 +40,14 @@ const LEADING: [char; 5] = ['\u{feff}', ' ', '\t', '\r', '\n'];
 
 /// A body as text: UTF-8 if it is that, and otherwise in the encoding that it declares.
 pub fn decode(body: &[u8]) -> Result<Cow<'_, str>, Error> {
-    charset::decode_whole(body, Some("encoding"))
+    charset::decode_whole(body, declared_encoding(body))
+}
+
+/// The encoding that the XML declaration names. That comes first, and holds no other `>`.
+fn declared_encoding(body: &[u8]) -> Option<charset::Transcoder> {
+    let start = &body[..body.len().min(charset::DECLARATION_SPAN)];
+    let markup = &start[memchr::memchr(b'<', start)?..];
+    charset::declared(markup.strip_prefix(b"<?xml")?.split(|&byte| byte == b'>').next()?, "encoding")
 }
 
 /// A parsed document, which borrows its text.

@@ -156,12 +156,12 @@ impl Framer for Splitter {
             return Ok(());
         }
         let located = |error: Error| Error { place: self.locate(&body, error.place), ..error };
-        // Once records are cut out, other text may stand where an encoding is looked for.
-        let text = if self.cutter().is_some() { charset::decode_whole(&body, None) } else { decode(&body) };
-        let text = text.map_err(located)?;
+        let text = decode(&body).map_err(located)?;
         if !self.cutter().is_some_and(|stream| stream.is_done(&body)) {
+            // With its records cut out, the body is text that the server never sent.
+            let quoted = if self.cutter().is_some() { &[][..] } else { &body };
             let document =
-                Document::parse(&text, &self.limits).map_err(|error| located(error).quoting(&body))?;
+                Document::parse(&text, &self.limits).map_err(|error| located(error).quoting(quoted))?;
             self.split(&document, self.locate(&body, Place::default().after(&body)), out)?;
         }
         self.envelope = Some(match text {

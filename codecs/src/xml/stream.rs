@@ -69,7 +69,7 @@ impl Stream {
     pub(super) fn advance(&mut self, held: &mut Vec<u8>, occasion: Occasion, out: &mut Vec<Frame>) {
         if self.is_utf8.is_none() && (held.len() >= charset::DECLARATION_SPAN || occasion == Occasion::Ended)
         {
-            self.is_utf8 = Some(charset::declared(held, "encoding").is_none_or(|found| found.is_utf8()));
+            self.is_utf8 = Some(super::declared_encoding(held).is_none_or(|found| found.is_utf8()));
         }
         if self.is_utf8 != Some(true)
             || occasion == Occasion::Grown && held.len() - self.settled < self.awaited

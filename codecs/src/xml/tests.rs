@@ -104,6 +104,9 @@ fn streamed_records_are_not_held() {
             "{found}"
         );
     }
+    let splitter = || Splitter::streaming(XPath::parse("/a/b").unwrap(), limits);
+    let undeclared = format!("<a encoding='latin1'>{list}</a>");
+    assert_eq!(transcript(splitter, undeclared.as_bytes(), Ending::Certain).matches("<b>").count(), 300);
     assert!(stream("/a/b", "<b>").starts_with("Truncated"));
     assert!(stream("/a/b", &"<other/>".repeat(300)).contains("max_size.body"));
 }

@@ -173,6 +173,14 @@ fn xml_streams_unless_the_page_is_asked_about_its_records() {
 }
 
 #[test]
+fn a_document_streams_past_a_small_limit_on_bodies() {
+    let rows: Vec<_> = (0..30_000).map(|id| format!(r#"{{"id":{id}}}"#)).collect();
+    let body = format!("[{}]", rows.join(","));
+    let server = Server::start(move |_| Reply::new("application/json", body.clone()));
+    fetch(&server, "[max_size]\nbody = '10KB'").assert_rows(rows);
+}
+
+#[test]
 fn xml_is_paged_by_xpath() {
     let server = Server::start(|request| match request.query("cursor").as_deref() {
         None => Reply::new(XML, "<List><Count>2</Count><Key>a</Key><Next>x&amp;y</Next></List>"),

@@ -151,7 +151,7 @@ impl Flow {
                     rule.retry == Some(true) || rule.action.is_some_and(|act| act != Action::Accept)
                 })
             });
-        let share = step.share_of_memory();
+        let share = step.share_of_memory().min(step.context.limits.body);
         let is_short = reading.length.is_some_and(|length| length <= share as u64);
         let is_stream = reading.answer.is_lines() && step.paging().is_none();
         if step.needs.end || is_overruled || self.pager.most_overlap() > 0 {
