@@ -14,8 +14,9 @@ use super::buffer::{self, Buffer};
 use super::file::Writer;
 use super::group::Group;
 use super::pages::{Pages, Span};
+use super::recode::{self, Pass};
 use super::schema::Fields;
-use super::{recode, unreadable};
+use super::unreadable;
 use crate::store::spool::{End, Spool};
 use crate::store::{Error, Result};
 
@@ -68,7 +69,10 @@ impl Draft {
 
     /// Takes `fields`, which have grown from its own, for the batches to come.
     pub(super) fn widen(&mut self, fields: &Fields) -> Result<()> {
-        recode::widen(&mut self.state.open, fields, &mut self.pages)
+        if self.state.open.is_large() && recode::makes_text(&self.state.open, fields) {
+            self.end_group()?;
+        }
+        recode::widen(&mut self.state.open, fields, Pass::Interim, &mut self.pages)
     }
 
     pub(super) fn push(&mut self, batch: &Batch) -> Result<()> {
@@ -117,10 +121,12 @@ impl Draft {
         for &span in &self.state.ended {
             let Ended::<Group> { mut group, pages, log } =
                 serde_json::from_slice(&self.pages.fetch(vec![span])?).map_err(|_| unreadable())?;
-            buffer::restore(group.buffers(), &self.pages.fetch(log)?).ok_or_else(unreadable)?;
             *self.pages.spans()? = pages;
-            recode::widen(&mut group, fields, &mut self.pages)?;
-            group.end(&mut self.pages)?;
+            if recode::is_needed(&group, fields) {
+                buffer::restore(group.buffers(), &self.pages.fetch(log)?).ok_or_else(unreadable)?;
+                recode::widen(&mut group, fields, Pass::Last, &mut self.pages)?;
+                group.end(&mut self.pages)?;
+            }
             file.append(&group, &mut self.pages)?;
         }
         file.close()

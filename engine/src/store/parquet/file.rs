@@ -1,6 +1,6 @@
 //! The output itself: its schema in Parquet's terms, and the row groups copied into it.
 
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
@@ -15,13 +15,20 @@ use super::pages::Pages;
 use super::schema::{Fields, Node, Shape};
 use crate::store::Result;
 
-pub(super) struct Writer<W: Write + Send>(SerializedFileWriter<BufWriter<W>>);
+pub(super) struct Writer<W: Write + Send>(SerializedFileWriter<Out<W>>);
+
+/// Passes bytes on until the footer, which it holds.
+struct Out<W: Write> {
+    file: BufWriter<W>,
+    footer: Option<Vec<u8>>,
+}
 
 impl<W: Write + Send> Writer<W> {
     pub(super) fn new(out: W, fields: &Fields) -> Result<Self> {
         let properties = WriterProperties::builder()
             .set_created_by(format!("flumen version {}", env!("CARGO_PKG_VERSION")));
-        let (out, schema) = (BufWriter::with_capacity(256 << 10, out), describe(fields)?.root_schema_ptr());
+        let out = Out { file: BufWriter::with_capacity(256 << 10, out), footer: None };
+        let schema = describe(fields)?.root_schema_ptr();
         Ok(Self(SerializedFileWriter::new(out, schema, Arc::new(properties.build()))?))
     }
 
@@ -44,8 +51,43 @@ impl<W: Write + Send> Writer<W> {
         Ok(out.close().map(drop)?)
     }
 
-    pub(super) fn close(self) -> Result<()> {
-        Ok(self.0.into_inner()?.flush()?)
+    pub(super) fn close(mut self) -> Result<()> {
+        let leaves = self.0.schema_descr().num_columns();
+        self.0.inner_mut().footer = Some(Vec::new());
+        let Out { mut file, footer } = self.0.into_inner()?;
+        let mut footer = footer.unwrap_or_default();
+        order_by_type(&mut footer, leaves);
+        file.write_all(&footer)?;
+        Ok(file.flush()?)
+    }
+}
+
+impl<W: Write> Write for Out<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.footer {
+            Some(footer) => footer.write(bytes),
+            None => self.file.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+/// Declares the order that our bounds follow. For doubles the parquet crate declares IEEE 754's total order, with no
+/// choice, and readers that do not know that one drop the bounds or refuse the file.
+///
+/// The orders end the metadata, as three bytes of Thrift each, before a stop byte, a length and the magic.
+fn order_by_type(footer: &mut [u8], leaves: usize) {
+    const BY_TYPE: [u8; 3] = [0x1c, 0, 0];
+    const TOTAL: [u8; 3] = [0x2c, 0, 0];
+    let end = footer.len().saturating_sub(9);
+    for order in footer[..end].as_rchunks_mut().1.iter_mut().rev().take(leaves) {
+        match *order {
+            BY_TYPE | TOTAL => *order = BY_TYPE,
+            _ => return,
+        }
     }
 }
 

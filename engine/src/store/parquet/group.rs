@@ -76,6 +76,11 @@ impl Group {
         self.json_bytes >= JSON_BYTES || held >= MAX_BYTES
     }
 
+    /// Whether a note of each value's spelling could pass the memory of a group.
+    pub(super) fn is_large(&self) -> bool {
+        self.json_bytes >= JSON_BYTES / 16
+    }
+
     /// Writes every open page.
     pub(super) fn end(&mut self, pages: &mut Pages) -> Result<()> {
         chunks_mut(&mut self.columns).try_for_each(|chunk| chunk.end(pages))

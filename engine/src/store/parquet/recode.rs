@@ -3,6 +3,7 @@
 use super::batch::{Batch, Track};
 use super::buffer::Buffer;
 use super::group::{self, Column, Group};
+use super::leaf::Leaf;
 use super::pages::Pages;
 use super::replay::Replay;
 use super::schema::{Fields, Node, Shape};
@@ -22,17 +23,33 @@ struct Changes<'a> {
     fresh: Vec<usize>,
 }
 
+/// Whether a group may be widened again, and so needs notes on its fresh columns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pass {
+    Interim,
+    Last,
+}
+
+/// Whether any column of `group` must be made for `fields`.
+pub(super) fn is_needed(group: &Group, fields: &Fields) -> bool {
+    !Changes::between(&group.fields, fields).fresh.is_empty()
+}
+
+/// Whether `fields` turn a column of `group` into text, where each value that was no string needs a note.
+pub(super) fn makes_text(group: &Group, fields: &Fields) -> bool {
+    Changes::between(&group.fields, fields).converted.iter().any(|(_, to)| to.leaf() == Some(Leaf::Text))
+}
+
 /// Gives `group` the columns of `fields`, which have grown from its own.
-pub(super) fn widen(group: &mut Group, fields: &Fields, pages: &mut Pages) -> Result<()> {
+pub(super) fn widen(group: &mut Group, fields: &Fields, pass: Pass, pages: &mut Pages) -> Result<()> {
     let old_fields = std::mem::replace(&mut group.fields, fields.clone());
-    let mut changes = Changes::default();
-    changes.compare(&old_fields.nodes, &fields.nodes);
+    let changes = Changes::between(&old_fields, fields);
     if changes.fresh.is_empty() {
         return Ok(());
     }
     let mut old = std::mem::replace(&mut group.columns, fields.all().into_iter().map(Column::new).collect());
     if !group.batches.is_empty() {
-        fill(group, &changes, &old_fields, &mut old, pages)?;
+        fill(group, &changes, &old_fields, &mut old, pass, pages)?;
     }
     for (from, to) in changes.kept {
         group.columns[to.id] = std::mem::take(&mut old[from.id]);
@@ -42,6 +59,12 @@ pub(super) fn widen(group: &mut Group, fields: &Fields, pages: &mut Pages) -> Re
 }
 
 impl<'a> Changes<'a> {
+    fn between(old: &'a Fields, new: &'a Fields) -> Self {
+        let mut changes = Self::default();
+        changes.compare(&old.nodes, &new.nodes);
+        changes
+    }
+
     /// Nodes are only ever added after their siblings, so they are matched by position.
     fn compare(&mut self, old: &'a [Node], new: &'a [Node]) {
         let form = |node: &Node| (node.leaf(), matches!(node.shape, Shape::List(_)));
@@ -68,6 +91,7 @@ fn fill(
     changes: &Changes,
     old_fields: &Fields,
     old: &mut [Column],
+    pass: Pass,
     pages: &mut Pages,
 ) -> Result<()> {
     let Changes { above, converted, fresh, .. } = changes;
@@ -94,7 +118,9 @@ fn fill(
         for ((_, to), replay) in converted.iter().zip(&mut replays) {
             replay.next_batch(rows, |place, json| shredder.put(json, to.id, place, &mut batch))?;
         }
-        fresh.iter().for_each(|&id| batch.tracks[id].write_notes(group.columns[id].notes.tail()));
+        if pass == Pass::Interim {
+            fresh.iter().for_each(|&id| batch.tracks[id].write_notes(group.columns[id].notes.tail()));
+        }
         group::encode(&group.fields, &mut group.columns, &batch, &|id| wanted[id], pages)?;
     }
     Ok(())

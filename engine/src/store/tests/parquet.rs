@@ -40,6 +40,26 @@ async fn widened(early: &str, late: &str, types: &[(&str, ColumnType)]) -> [Stri
 }
 
 #[tokio::test]
+async fn every_column_declares_the_order_that_older_readers_know() {
+    use ::parquet::basic::ColumnOrder;
+    use ::parquet::file::metadata::ParquetMetaDataReader;
+
+    let dir = tempfile::tempdir().unwrap();
+    let mut store =
+        Store::open(None, vec![file(dir.path(), "a.parquet", WriteMode::Replace)], false).unwrap();
+    let row = r#"{"a":1.5,"b":"x","c":[2.5]}"#;
+    store.write(0, block(&[row]));
+    store.finish(Vec::new(), None).await.unwrap();
+    let written = std::fs::File::open(dir.path().join("a.parquet")).unwrap();
+    let metadata = ParquetMetaDataReader::new().parse_and_finish(&written).unwrap();
+    let orders = metadata.file_metadata().column_orders().unwrap();
+    assert!(
+        orders.len() == 3 && orders.iter().all(|order| matches!(order, ColumnOrder::TYPE_DEFINED_ORDER(_)))
+    );
+    assert_eq!(rows_in(dir.path()).await, [row]);
+}
+
+#[tokio::test]
 async fn a_row_group_from_after_the_checkpoint_leaves_no_trace() {
     let dir = tempfile::tempdir().unwrap();
     let (dir, output) = (dir.path(), file(dir.path(), "a.parquet", WriteMode::Replace));
