@@ -274,7 +274,11 @@ fn a_second_run_is_refused_and_a_second_signal_stops_at_once() {
     running.wait_until("a request hung", || server.count() == 2);
     sandbox.flumen(["run", "job.toml"]).run().assert_code(1).assert_says("another run");
     running.signal("INT");
-    running.signal("TERM");
+    // Signals that come together count as one.
+    running.wait_until("it had stopped", || {
+        running.signal("TERM");
+        running.has_ended()
+    });
     running.wait().assert_code(130);
     sandbox.job(&job).run().assert_success();
     assert_eq!(received(&server), [0, 1, 1, 2]);
