@@ -99,13 +99,14 @@ fn check_credentials(world: &World, host: &str, request: &Request<Bytes>) {
     }
 }
 
-/// After a fault, requests that were resent or stalled on the wire may arrive together.
+/// After a fault, requests that were resent or stalled on the wire may arrive together. So may one that started on
+/// time but was only half written when the consumer stopped polling the run.
 fn check_rate(world: &World) {
     let scenario = &world.scenario;
     let Some(interval) = scenario.interval else { return };
     let (mut state, now) = (world.state(), Instant::now());
     let workers: usize = scenario.steps.iter().map(|step| step.concurrency).sum();
-    let may_queue = !state.faults.is_empty();
+    let may_queue = !state.faults.is_empty() || state.has_narrow_wire && !scenario.rest.is_zero();
     let slack =
         Duration::from_millis(12) + if may_queue { interval * workers as u32 } else { Duration::ZERO };
     let due = state.next_start.unwrap_or(now).max(now);

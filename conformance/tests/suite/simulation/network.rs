@@ -24,6 +24,9 @@ use tokio::task::JoinSet;
 use super::front::{Visit, answer};
 use super::world::{Fault, World};
 
+/// A wire that holds less than a request.
+const NARROW: usize = 100;
+
 pub struct Network(pub Arc<World>);
 
 impl Dialer for Network {
@@ -46,7 +49,9 @@ async fn connect(world: Arc<World>, host: String) -> io::Result<Box<dyn Stream>>
     let held = *world.state().connections.entry(host.clone()).and_modify(|held| *held += 1).or_insert(1);
     world.require(held <= world.scenario.max_connections, || format!("{held} connections to {host}"));
 
-    let (near, far) = tokio::io::duplex(world.choose([100, 1 << 16, 1 << 16, 1 << 16]));
+    let width = world.choose([NARROW, 1 << 16, 1 << 16, 1 << 16]);
+    world.state().has_narrow_wire |= width == NARROW;
+    let (near, far) = tokio::io::duplex(width);
     let (go_away, orders) = mpsc::unbounded_channel();
     let visit = Visit { world: world.clone(), host: host.as_str().into(), go_away };
     match world.scenario.http2 {

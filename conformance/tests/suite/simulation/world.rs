@@ -39,6 +39,8 @@ pub struct State {
     pub unauthorized: BTreeMap<String, u32>,
     /// When the next request is due, if none has been early.
     pub next_start: Option<Instant>,
+    /// Whether a connection has taken requests in pieces.
+    pub has_narrow_wire: bool,
     /// The body that came with each idempotency key.
     pub keys: BTreeMap<String, String>,
     /// The records that POST requests have stored, in order.
