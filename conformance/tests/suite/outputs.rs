@@ -62,6 +62,17 @@ fn an_empty_csv_has_the_header_of_its_fields() {
 }
 
 #[test]
+fn rows_of_only_nulls_are_read_back_from_csv_and_tsv() {
+    let rows = ["{}", r#"{"a":null}"#, r#"{"a":1,"b":2}"#, r#"{"a":null,"b":null}"#];
+    for name in ["out.csv", "out.tsv"] {
+        let sandbox = Sandbox::new();
+        write(&sandbox, &format!("path = '{name}'"), &rows).assert_success();
+        let job = format!("[input]\npath = '{name}'\ntypes = {{ a = 'integer', b = 'integer' }}");
+        sandbox.job(job).run().assert_rows([rows[3], rows[3], rows[2], rows[3]]);
+    }
+}
+
+#[test]
 fn a_named_pipe_is_written_directly() {
     let sandbox = Sandbox::new();
     let pipe = sandbox.path("out.ndjson");

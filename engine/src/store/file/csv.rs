@@ -33,7 +33,7 @@ pub(super) struct Dialect {
 pub(super) enum Blank {
     /// No record, as in any finished file.
     Skipped,
-    /// A record of one null, in text that is not published yet.
+    /// A record of one null, as a partial file of format 1 may spell it.
     Null,
 }
 
@@ -82,9 +82,8 @@ impl Csv {
         self.columns.names().len()
     }
 
-    /// A record of one null is a blank line, for [`pad`](Self::pad) to spell. Returns whether there is one.
-    pub(super) fn encode(&mut self, block: &Block, out: &mut Vec<u8>) -> Result<bool> {
-        let mut has_blank = false;
+    /// A record of only nulls starts with `""`, since readers pass over a blank line or one of only delimiters.
+    pub(super) fn encode(&mut self, block: &Block, out: &mut Vec<u8>) -> Result<()> {
         let (dialect, guard) = (self.dialect, self.formulas == Formulas::Guard);
         let source = &block.bytes()[..];
         self.columns.each_row(block, |cells| {
@@ -103,13 +102,14 @@ impl Csv {
                 }
                 out.push(dialect.delimiter);
             }
+            if out.len() - start == cells.len() {
+                out.splice(start..start, *b"\"\"");
+            }
             out.truncate(out.len() - cells.len().min(1));
-            has_blank |= out.len() == start;
             out.extend(dialect.crlf.then_some(b'\r'));
             out.push(b'\n');
             Ok(())
-        })?;
-        Ok(has_blank)
+        })
     }
 
     /// The line that names the columns. Nothing if there is none.

@@ -66,7 +66,6 @@ impl Direct {
 impl Sink for Direct {
     fn write(&mut self, block: &Block) -> Result<()> {
         let width = self.encoder.width();
-        self.encoder.defers_nulls = self.held.is_some();
         self.encoder.encode(block)?;
         let text = self.encoder.text(block);
         if let Some(held) = &mut self.held {

@@ -17,10 +17,6 @@ pub(super) struct Encoder {
     pub(super) compression: Option<Compression>,
     pub(super) csv: Option<Csv>,
     pub(super) rows: u64,
-    /// Whether a CSV record of one null stays a blank line, because the caller pads it once the width is known.
-    pub(super) defers_nulls: bool,
-    /// Whether the last block's text has such a line.
-    pub(super) has_blank: bool,
     text: Vec<u8>,
 }
 
@@ -41,8 +37,6 @@ impl Encoder {
             compression: settings.compression,
             csv,
             rows: 0,
-            defers_nulls: false,
-            has_blank: false,
             text: Vec::new(),
         })
     }
@@ -72,10 +66,8 @@ impl Encoder {
         self.text.clear();
         if let Some(csv) = &mut self.csv {
             let width = csv.width();
-            let has_blank = csv.encode(block, &mut self.text)?;
-            let is_deferred = self.defers_nulls && csv.width() <= 1;
-            self.has_blank = has_blank && is_deferred;
-            if !is_deferred && (has_blank || csv.width() > width) {
+            csv.encode(block, &mut self.text)?;
+            if csv.width() > width {
                 let ragged = std::mem::take(&mut self.text);
                 csv.pad(&mut ragged.as_slice(), Blank::Null, u64::MAX, &mut self.text)?;
             }

@@ -34,7 +34,6 @@ pub(super) struct Staged {
 /// The header of the partial file. Later records may be wider.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Header {
-    /// Zero once there is a blank line, which must be padded too.
     width: usize,
     len: u64,
 }
@@ -68,8 +67,6 @@ impl Staged {
         }
         let existing = if append { disk::existing(&partial.target)? } else { None };
         let mut encoder = Encoder::new(settings, existing.as_ref())?;
-        // To spell a deferred null takes a rewrite, which an append is to avoid.
-        encoder.defers_nulls = existing.is_none() || encoder.width() == 0;
         let (header, plan, base) = resumed.map_or((None, None, None), |mark| {
             encoder.restore(&mark.encoder);
             (mark.header, mark.plan, mark.base)
@@ -108,8 +105,7 @@ impl Staged {
             }
             narrowest = narrowest.min(names.len());
         }
-        let has_records = self.encoder.csv.is_some() && self.encoder.rows > 0;
-        if narrowest < self.encoder.width().max(has_records.into()) {
+        if narrowest < self.encoder.width() {
             let old = existing.iter().map(|file| (file, None));
             let sources: Vec<_> = old.chain([(&self.partial.file, Some(header.len))]).collect();
             let wide = self.partial.rewrite()?;
@@ -141,10 +137,7 @@ fn take_back(partial: &Partial, plan: &Plan, mark: &EncoderMark, settings: &Outp
 impl Sink for Staged {
     fn write(&mut self, block: &Block) -> Result<()> {
         self.encoder.encode(block)?;
-        let header = self.header()?;
-        if self.encoder.has_blank {
-            self.header = Some(Header { width: 0, ..header });
-        }
+        self.header()?;
         Ok(self.out.write_all(self.encoder.text(block))?)
     }
 

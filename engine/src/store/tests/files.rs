@@ -34,27 +34,20 @@ async fn a_large_compressed_file_is_whole() {
 #[tokio::test]
 async fn csv_grows_and_keeps_every_value() {
     let rows = [r#"{"a":null}"#, r#"{"a":1,"a":1e400,"b":""}"#, r#"{"c":[1,"x"],"\u0062":"é\"\n"}"#, "true"];
-    let expected = "a,b,c,value\n,,,\n1e400,\"\",,\n,\"é\"\"\n\",\"[1,\"\"x\"\"]\",\n,,,true\n";
+    let expected = "a,b,c,value\n\"\",,,\n1e400,\"\",,\n,\"é\"\"\n\",\"[1,\"\"x\"\"]\",\n,,,true\n";
     assert_eq!(written("a.csv", None, &rows).await, expected);
 }
 
 #[tokio::test]
-async fn a_lone_null_is_quoted_only_while_it_is_alone() {
+async fn a_record_of_only_nulls_starts_with_quotes() {
     let rows = ["{}", r#"{"a":null}"#, r#"{"a":""}"#, r#"{"b":1}"#];
     for name in ["a.csv", "a.csv.gz"] {
-        assert_eq!(written(name, None, &rows).await, "a,b\n,\n,\n\"\",\n,1\n");
+        assert_eq!(written(name, None, &rows).await, "a,b\n\"\",\n\"\",\n\"\",\n,1\n");
         assert_eq!(written(name, None, &rows[1..3]).await, "a\n\"\"\n\"\"\n");
         assert_eq!(written(name, None, &rows[..1]).await, "\"\"\n");
     }
     assert_eq!(written("a.csv", Some("a\n\n1\n"), &rows[1..2]).await, "a\n\n1\n\"\"\n");
-
-    let dir = tempfile::tempdir().unwrap();
-    let (dir, output) = (dir.path(), file(dir.path(), "a.csv", WriteMode::Replace));
-    let mut store = open(dir, &output, false).unwrap();
-    store.write(0, block(&rows[1..2]));
-    store.suspend(Some(Vec::new())).await.unwrap();
-    open(dir, &output, true).unwrap().finish(Vec::new(), None).await.unwrap();
-    assert_eq!(read(dir, "a.csv"), "a\n\"\"\n");
+    assert_eq!(written("a.csv", Some("a,c\n,\n"), &rows[2..]).await, "a,c,b\n,,\n\"\",,\n,,1\n");
 }
 
 #[tokio::test]
