@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flumen_conformance::{Authority, Outcome, Postgres, Reply, Sandbox, Server, json};
+use flumen_conformance::{Authority, Outcome, Postgres, Reply, Sandbox, Server, json, output_of, tool};
 
 use crate::outputs::write;
 
@@ -273,6 +273,59 @@ fn sqlite_gives_back_what_was_written_and_binds_parameters() {
         .assert_says("readonly");
     read(&sandbox, "database = 'sqlite:absent.db'\ntable = 't'", "").assert_says("absent.db");
     assert!(!sandbox.exists("absent.db"));
+}
+
+/// Merges rows that leave out members into `t (id, a, b default 'new')`, with the run stopped before each in turn.
+fn assert_merges_by_member(sandbox: &Sandbox, database: &str) {
+    let table = format!("database = '{database}'\ntable = 't'");
+    let old = [1, 2, 3].map(|id| json!({"id": id, "a": "old", "b": "old"}));
+    for stop in 0..=8 {
+        let rows = [
+            json!({"id": 1}),
+            json!({"id": 2, "a": "first"}),
+            json!({"id": 4, "a": "only"}),
+            json!({"id": 2, "a": "second", "b": "second"}),
+            json!({"id": 3, "b": null}),
+            json!({"id": 2, "a": "third"}),
+            json!({"id": 3, "a": "last"}),
+            json!({"id": 4}),
+        ];
+        let server = Server::start(move |request| match request.number("cursor").unwrap_or(0) {
+            page if page == stop && request.repeats == 0 => Reply::empty(409),
+            page => Reply::json(json!({"rows": [rows[page]], "next": (page < 7).then_some(page + 1)})),
+        });
+        write(sandbox, &format!("{table}\nwrite = 'replace'"), &old).assert_success();
+        let job = paged_job(&server, &format!("{table}\nkey = ['id']")).replace("20ms", "1s");
+        if stop < 8 {
+            sandbox.job(&job).run().assert_code(1);
+        }
+        sandbox.job(&job).run().assert_success();
+        sandbox.job(format!("[input]\n{table}")).run().assert_rows([
+            r#"{"id":1,"a":"old","b":"old"}"#,
+            r#"{"id":2,"a":"third","b":"second"}"#,
+            r#"{"id":3,"a":"last","b":null}"#,
+            r#"{"id":4,"a":"only","b":"new"}"#,
+        ]);
+    }
+}
+
+const MERGED: &str = "create table t (id integer primary key, a text, b text default 'new')";
+
+#[test]
+#[cfg_attr(not(peers), ignore = "needs ci/install")]
+fn postgres_merges_the_members_of_each_row_wherever_the_run_stops() {
+    let postgres = Postgres::start();
+    postgres.query(MERGED);
+    assert_merges_by_member(&Sandbox::new(), &postgres.url());
+}
+
+#[test]
+#[cfg_attr(not(peers), ignore = "needs ci/install")]
+fn sqlite_merges_the_members_of_each_row_wherever_the_run_stops() {
+    let sandbox = Sandbox::new();
+    let script = "import sqlite3, sys; sqlite3.connect('a.db').execute(sys.argv[1])";
+    output_of(tool("python").args(["-c", script, MERGED]).current_dir(sandbox.dir()));
+    assert_merges_by_member(&sandbox, "sqlite:a.db");
 }
 
 #[test]

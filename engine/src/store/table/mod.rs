@@ -48,8 +48,17 @@ pub(super) struct Destination {
     pub(super) run: String,
     /// The rows that are there go.
     pub(super) replace: bool,
-    /// A row takes the place of one with the same key.
+    /// A row is set on the one with the same key.
     pub(super) merge: bool,
+}
+
+impl Destination {
+    /// Whether a row sets each column. A merge into the rows that are there sets only those that the row has, since
+    /// any other rule would depend on which rows came before it, and in which segment.
+    pub(super) fn shape(&self, cells: Cells) -> impl Iterator<Item = bool> {
+        let sets_all = self.replace || !self.merge;
+        (0..cells.len()).map(move |place| sets_all || cells.has(place))
+    }
 }
 
 /// Rows to load, and their columns.
