@@ -63,6 +63,8 @@ pub struct Event {
     pub name: Bytes,
     /// The stream's last event ID when the event was dispatched.
     pub id: Bytes,
+    /// Whether the event gave that ID itself, rather than inheriting it.
+    pub has_own_id: bool,
 }
 
 /// How the end of a body is known.

@@ -42,6 +42,7 @@ struct Entry {
     data: usize,
     name: Range<usize>,
     id: Range<usize>,
+    has_own_id: bool,
     /// Whether the stream had an ID before it.
     follows_id: bool,
     /// The place of its data.
@@ -106,7 +107,7 @@ impl Events {
         } else if let Some(value) = field(text, b"id") {
             let value = line.end - value.len()..line.end;
             if !short::contains(source, value.clone(), 0, 0) {
-                self.open.id = self.label(source, value, start)?;
+                (self.open.id, self.open.has_own_id) = (self.label(source, value, start)?, true);
             }
         } else if let Some(value) = field(text, b"retry") {
             self.take_retry(value, out);
@@ -164,7 +165,7 @@ impl Events {
             self.flush(out);
             out.push(Frame::LastEventId(String::from_utf8_lossy(&self.labels[self.open.id.clone()]).into()));
         }
-        self.open.name = 0..0;
+        (self.open.name, self.open.has_own_id) = (0..0, false);
         self.last_id = self.open.id.clone();
     }
 
@@ -248,6 +249,7 @@ impl Events {
         let event = |entry: &Entry| Event {
             name: if entry.name.is_empty() { Bytes::from_static(b"message") } else { text(&entry.name) },
             id: text(&entry.id),
+            has_own_id: entry.has_own_id,
         };
         let events = if self.keep_all { entries.iter().map(event).collect() } else { vec![event(last)] };
         out.push(Frame::Records(Records { block, end: last.end, events }));

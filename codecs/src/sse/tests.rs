@@ -53,8 +53,9 @@ fn random_streams_give_a_row_for_each_event() {
 fn events_carry_their_name_and_the_last_id() {
     let body =
         b"data: {}\n\nevent: add\nid: 8\ndata: {}\n\nid: \0\ndata: {}\n\nevent: \xff\nid\ndata: {}\n\n";
-    let expected = [("message", "7"), ("add", "8"), ("message", "8"), ("\u{fffd}", "")]
-        .map(|(name, id)| Event { name: name.into(), id: id.into() });
+    let expected =
+        [("message", "7", false), ("add", "8", true), ("message", "8", false), ("\u{fffd}", "", true)]
+            .map(|(name, id, has_own_id)| Event { name: name.into(), id: id.into(), has_own_id });
     for chunks in cuts(body) {
         let mut framer = sse(SseData::Auto).with_events().with_last_event_id("7");
         let events =

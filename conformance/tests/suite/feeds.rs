@@ -79,7 +79,7 @@ fn a_broken_stream_gives_each_event_once_wherever_the_server_goes_on() {
 #[test]
 fn a_greeting_does_not_hide_that_the_server_goes_back() {
     let step = "stream.data = 'json'\nwhere = '$ > 0'";
-    for starts in [[41, 46], [35, 38], [1, 1]] {
+    for starts in [[41, 46], [40, 45], [35, 38], [1, 1]] {
         for greetings in [[0, 0, 0], [0, -1, -2]] {
             let spans = [1..=40, starts[0]..=45, starts[1]..=50];
             let bodies = iter::zip(greetings, spans).map(|(n, ids)| format!("data: {n}\n\n{}", events(ids)));
@@ -88,6 +88,24 @@ fn a_greeting_does_not_hide_that_the_server_goes_back() {
     }
     let far = vec![format!("data: 0\n\n{}", events(1..=5000)), format!("data: -1\n\n{}", events(1..=5001))];
     fetch(&connections(SSE, far), step).assert_code(1).assert_says("now sends other data");
+}
+
+#[test]
+fn after_a_greeting_only_the_event_that_names_the_last_id_is_a_repeat() {
+    let greeted = |rest: &str| format!("data: 0\n\n{rest}");
+    let cases: [(Vec<String>, &[u8]); 4] = [
+        (vec![greeted(&events([2, 99]))], &[0, 99]),
+        (vec![greeted(&events([2])), greeted(&events([2, 99]))], &[0, 99]),
+        (vec![greeted("data: 2\n\n") + &events([99])], &[0, 2, 99]),
+        (vec![greeted("id: 2\ndata: 7\n\n") + &events([2, 99])], &[0, 7, 2, 99]),
+    ];
+    for (reconnects, rows) in cases {
+        for follow in [false, true] {
+            let server = connections(SSE, iter::once(events(1..=2)).chain(reconnects.clone()).collect());
+            fetch(&server, &format!("stream = {{ data = 'json', follow = {follow}, until = '$ = 99' }}"))
+                .assert_rows([1, 2].iter().chain(rows));
+        }
+    }
 }
 
 #[test]

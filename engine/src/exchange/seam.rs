@@ -61,6 +61,8 @@ pub(super) struct Seam {
     can_range: bool,
     is_followed: bool,
     is_stamped: bool,
+    /// Whether the response has had an event with an ID of its own, while it was catching up.
+    has_had_id: bool,
     /// The hashes of a feed's latest records.
     recent: VecDeque<u64>,
 }
@@ -97,6 +99,13 @@ pub(super) struct Traits {
     pub is_stamped: bool,
     /// A framer can start in the middle of it.
     pub can_range: bool,
+}
+
+impl Feed {
+    /// A server goes on either with the event that it was told of, or after it.
+    fn place_in_tail(&self, record: u64) -> Option<usize> {
+        self.tail.iter().take(2).position(|&known| known == record)
+    }
 }
 
 impl CatchUp {
@@ -168,6 +177,7 @@ impl Seam {
     pub fn begin(&mut self, headers: &HeaderMap, traits: Traits) -> Result<bool, Changed> {
         (self.progress, self.is_followed, self.is_stamped) =
             (self.progress(), traits.is_followed, traits.is_stamped);
+        self.has_had_id = false;
         let validator = validator(headers).filter(|_| !traits.is_feed);
         let goes_on = traits.is_followed || self.event_id().is_some();
         let progress = &mut self.progress;
@@ -198,7 +208,11 @@ impl Seam {
         self.skip_known(records)?;
         if self.catching_up == CatchUp::Greeted {
             let last = self.event_id().unwrap_or_default().as_bytes();
-            match (0..records.block.rows()).position(|index| ![last, b""].contains(&id_of(records, index))) {
+            let is_telling = |index| {
+                ![last, b""].contains(&id_of(records, index))
+                    || !self.has_had_id && has_own_id(records, index)
+            };
+            match (0..records.block.rows()).position(is_telling) {
                 Some(0) => return self.place_first_id(records).map(|()| Records::default()),
                 Some(greetings) => return Ok(split_to(records, greetings)),
                 None => {}
@@ -210,7 +224,14 @@ impl Seam {
     /// Finds where a feed goes on, from the first of `records`, which has an ID of its own.
     fn place_first_id(&mut self, records: &Records) -> Result<(), Changed> {
         let (first, id) = (hashes(records).next(), XxHash3_64::oneshot(id_of(records, 0)));
-        let starts_over = self.progress.feed.as_ref().is_some_and(|feed| feed.head_ids.contains(&id));
+        let Some(feed) = &self.progress.feed else { return Ok(()) };
+        self.has_had_id = true;
+        if feed.event_id.as_bytes() == id_of(records, 0) {
+            let at = first.and_then(|first| feed.place_in_tail(first));
+            self.catching_up = at.map_or(CatchUp::Greeted, |next| CatchUp::Tail { next });
+            return Ok(());
+        }
+        let starts_over = feed.head_ids.contains(&id);
         self.catching_up = match self.recent.iter().rposition(|&known| Some(known) == first) {
             Some(next) => CatchUp::Recent { next },
             None if starts_over && !self.is_followed => return Err(Changed),
@@ -242,6 +263,7 @@ impl Seam {
                     }
                     break;
                 }
+                self.has_had_id |= has_own_id(records, index);
                 known += 1;
             }
             split_to(records, known);
@@ -299,9 +321,9 @@ impl Seam {
         let at = self.recent.iter().rposition(|&known| known == first)?;
         // With no ID or stamp a record may be new and look the same, so all that followed it must follow again.
         let id = id_of(records, 0);
-        let has_own_id = !id.is_empty() && self.event_id().is_some_and(|last| last.as_bytes() != id);
+        let has_other_id = !id.is_empty() && self.event_id().is_some_and(|last| last.as_bytes() != id);
         let followers = self.recent.range(at..).copied();
-        (has_own_id || self.is_stamped || hashes(records).take(followers.len()).eq(followers)).then_some(at)
+        (has_other_id || self.is_stamped || hashes(records).take(followers.len()).eq(followers)).then_some(at)
     }
 
     /// Whether a feed's next record has the `id` that the record in its place had in the first response.
@@ -326,7 +348,7 @@ impl Seam {
             }
             CatchUp::Tail { next } => {
                 let is_known = feed.tail.get(next) == Some(&record);
-                self.catching_up = if is_known { CatchUp::Tail { next: next + 1 } } else { CatchUp::Done };
+                self.catching_up = if is_known { CatchUp::Tail { next: next + 1 } } else { unmatched };
                 return Ok(is_known);
             }
             CatchUp::Recent { next } => {
@@ -348,8 +370,7 @@ impl Seam {
             }
             return Ok(true);
         }
-        // A server goes on either with the event that it was told of, or after it.
-        let at = feed.tail.iter().take(2).position(|&known| known == record);
+        let at = feed.place_in_tail(record);
         self.catching_up = at.map_or(unmatched, |at| CatchUp::Tail { next: at + 1 });
         Ok(at.is_some())
     }
@@ -387,6 +408,10 @@ fn hashes(records: &Records) -> impl Iterator<Item = u64> {
 
 fn id_of(records: &Records, index: usize) -> &[u8] {
     event_of(records, index).map_or(&[], |event| &event.id)
+}
+
+fn has_own_id(records: &Records, index: usize) -> bool {
+    event_of(records, index).is_some_and(|event| event.has_own_id)
 }
 
 fn hash_of(id: &[u8], record: &[u8]) -> u64 {

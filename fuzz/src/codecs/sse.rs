@@ -46,7 +46,7 @@ fn twin(body: &[u8], format: SseData) -> Learned {
     let text = |bytes: &[u8]| Bytes::from(String::from_utf8_lossy(bytes).into_owned());
     let mut learned = Learned::default();
     let (mut data, mut name, mut id) = (Vec::new(), &b""[..], &b""[..]);
-    let mut rest = unmarked(body);
+    let (mut rest, mut has_own_id) = (unmarked(body), false);
     while let Some(end) = rest.iter().position(|byte| b"\r\n".contains(byte)) {
         let line = &rest[..end];
         rest = rest[end..].strip_prefix(b"\r\n").unwrap_or(&rest[end + 1..]);
@@ -57,15 +57,18 @@ fn twin(body: &[u8], format: SseData) -> Learned {
             _ if line.is_empty() => {
                 learned.last_id = text(id);
                 if !data.is_empty() {
-                    let event =
-                        Event { name: text(if name.is_empty() { b"message" } else { name }), id: text(id) };
+                    let event = Event {
+                        name: text(if name.is_empty() { b"message" } else { name }),
+                        id: text(id),
+                        has_own_id,
+                    };
                     learned.events.push(row(&data.join(&b'\n'), format).map(|row| (row, event)));
                 }
-                (data, name) = (Vec::new(), b"");
+                (data, name, has_own_id) = (Vec::new(), b"", false);
             }
             b"data" => data.push(value),
             b"event" => name = value,
-            b"id" if !value.contains(&0) => id = value,
+            b"id" if !value.contains(&0) => (id, has_own_id) = (value, true),
             b"retry" if !value.is_empty() && value.iter().all(u8::is_ascii_digit) => {
                 learned.retries.push(String::from_utf8_lossy(value).parse().unwrap_or(u64::MAX));
             }

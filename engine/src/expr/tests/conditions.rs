@@ -84,8 +84,11 @@ fn a_block_is_filtered_by_record_row_and_event() {
     let globals = globals();
     let scope = Scope::new(&globals).with_row(br#"{"least":2}"#);
     let records = block(&[r#"{"n":3}"#, r#"{"n":1}"#, "7", r#"{"n":4}"#, r#"{"n":5}"#]);
-    let events = ["put", "put", "put", "ping", "put"]
-        .map(|name| flumen_codecs::Event { name: name.into(), id: Bytes::new() });
+    let events = ["put", "put", "put", "ping", "put"].map(|name| flumen_codecs::Event {
+        name: name.into(),
+        id: Bytes::new(),
+        has_own_id: false,
+    });
     let condition = Condition::parse("n >= row.least AND event.name = 'put'").unwrap();
     assert_eq!(condition.filter(&records, &scope, &events).unwrap(), block(&[r#"{"n":3}"#, r#"{"n":5}"#]));
     assert_eq!(condition.position(&records, &scope, &events[4..]).unwrap(), Some(4));
