@@ -45,6 +45,13 @@ impl Splitter {
         Self { stream: Stream::new(&records, &limits), ..Self::new(Some(records), limits) }
     }
 
+    /// Keeps in the envelope the text of elements whose name ends in one of `names`, wherever `records` may match.
+    #[must_use]
+    pub fn keeping_text_of(mut self, names: &'static [&'static str]) -> Self {
+        self.stream.iter_mut().for_each(|stream| stream.kept = names);
+        self
+    }
+
     /// The stream, if it has taken records out of the body.
     fn cutter(&self) -> Option<&Stream> {
         self.stream.as_ref().filter(|stream| stream.has_records)

@@ -34,6 +34,9 @@ pub(super) struct Stream {
     sound: usize,
     awaited: usize,
     pub(super) has_records: bool,
+    /// The names of the elements around the records whose text is kept, and whether the reader is in such text.
+    pub(super) kept: &'static [&'static str],
+    is_in_kept: bool,
 }
 
 /// Why the bytes held are read.
@@ -62,6 +65,8 @@ impl Stream {
             sound: 0,
             awaited: 0,
             has_records: false,
+            kept: &[],
+            is_in_kept: false,
         })
     }
 
@@ -129,10 +134,15 @@ impl Stream {
                     }
                     // The text before the first record must not join any that comes later.
                     around.extend((!self.has_records).then_some(b' '));
-                    (self.has_records, last_end) = (true, self.reader.at);
+                    (self.has_records, self.is_in_kept, last_end) = (true, false, self.reader.at);
                     continue;
                 }
-                Token::Start | Token::End => (self.matched, self.inherited) = (self.matched.min(depth), None),
+                Token::Start | Token::End => {
+                    (self.matched, self.inherited) = (self.matched.min(depth), None);
+                    self.is_in_kept = matches!(token, Token::Start)
+                        && self.kept.iter().any(|name| text[start..self.reader.name_end()].ends_with(name));
+                }
+                _ if self.is_in_kept => {}
                 // What stands between records would otherwise grow with their number.
                 _ if self.has_records && depth > 0 && (self.route.is_anywhere || self.matched == depth) => {
                     continue;

@@ -47,6 +47,71 @@ fn elements_without_a_record_never_pass_for_the_end() {
 }
 
 #[test]
+fn a_next_page_in_xml_fails_a_step_with_the_paginate_that_follows_it() {
+    // The records' path, the query of page two, and a page: `ROW` is its record, and `[…]` is missing from the last.
+    let cases = [
+        ("/feed/r", "p=2", "<feed xmlns='a'>ROW[<link rel='next' href='items?p=2'/>]</feed>"),
+        (
+            "/rss/channel/r",
+            "p=2",
+            r#"<rss xmlns:a="a"><channel>[<a:link rel="next" href="?p=2"/>]ROW</channel></rss>"#,
+        ),
+        ("/l/r", "p=2", "<l><links>[<link rel='next' href='?p=2'/>]</links>ROW</l>"),
+        (
+            "/Bundle/r",
+            "p=2",
+            "<Bundle>[<link><relation value='next'/><url value='?p=2'/></link>]ROW</Bundle>",
+        ),
+        ("/l/r", "continuation-token=2", "<l>ROW[<NextContinuationToken>2</NextContinuationToken>]</l>"),
+        ("/l/b/r", "marker=2", "<l><b>ROW</b><NextMarker>[2]</NextMarker></l>"),
+        ("/l/r", "NextToken=2", "<l>ROW[<nextToken>2</nextToken>]</l>"),
+        ("/l/b/r", "NextToken=2", "<l><b>ROW[<NextToken>2</NextToken>]</b></l>"),
+        (
+            "/ListBucketResult/r",
+            "marker=2",
+            "<ListBucketResult>ROW<Contents><Key>2</Key></Contents><IsTruncated>MORE</IsTruncated></ListBucketResult>",
+        ),
+        (
+            "/OAI-PMH/List/r",
+            "verb=List&resumptionToken=2",
+            "<OAI-PMH xmlns='o'><request verb='List'>URL</request><List>ROW<resumptionToken>[2]</resumptionToken></List></OAI-PMH>",
+        ),
+    ];
+    for (path, second, page) in cases {
+        let server = Server::start(move |request| {
+            let is_first = request.target != format!("/items?{second}");
+            let parts = page.split(['[', ']']).step_by(if is_first { 1 } else { 2 });
+            let body = String::from_iter(parts)
+                .replace("ROW", if is_first { "<r>1</r>" } else { "<r>2</r>" })
+                .replace("MORE", &is_first.to_string())
+                .replace("URL", &format!("http://{}/items", request.header("host").unwrap()));
+            Reply::new("application/xml", body)
+        });
+        let rows = [r#"{"n":"1"}"#, r#"{"n":"2"}"#];
+        for records in [path, "//r", "//r[true()]"] {
+            let step = format!("records = '{records}'\nfields.n = './text()'");
+            let outcome = fetch(&server, &step);
+            let paginate =
+                outcome.assert_code(1).stderr.split('`').find(|part| part.starts_with("paginate = {"));
+            fetch(&server, &format!("{step}\n{}", paginate.unwrap())).assert_rows(rows);
+            fetch(&server, &format!("{step}\npaginate = false")).assert_rows(&rows[..1]);
+            let last = format!("[[step]]\nurl = '{}'\n{step}", server.url(&format!("/items?{second}")));
+            Sandbox::new().job(last).run().assert_rows(&rows[1..]);
+        }
+    }
+}
+
+#[test]
+fn xml_may_show_a_next_page_but_no_way_there_or_link_only_its_records() {
+    let read = |body: &'static str| fetch(&Server::start(move |_| Reply::new("application/xml", body)), "");
+    read("<Versions><IsTruncated>true</IsTruncated></Versions>")
+        .assert_code(1)
+        .assert_says("shows a next page");
+    read("<entry><link rel='next' href='/2'/></entry>").assert_success();
+    read("<feed><entry><link rel='next' href='/2'/></entry></feed>").assert_success();
+}
+
+#[test]
 fn a_blank_page_is_asked_for_again_and_ends_a_listing_only_by_a_rule() {
     let blanks: [fn() -> Reply; 3] = [|| Reply::json(""), || Reply::json(" \n"), || Reply::empty(202)];
     for step in [BY_CURSOR, "records = '$.data'\npaginate.type = 'page'\nconcurrency = 1"] {

@@ -8,6 +8,7 @@ use http::header::CONTENT_TYPE;
 use super::plan::{Format, RecordsPath};
 use super::step::Step;
 use crate::net::Url;
+use crate::paging::XmlHint;
 
 /// What a response says about its body.
 pub(super) struct Label<'a> {
@@ -134,7 +135,9 @@ impl Step {
                 Some(RecordsPath::Xml(path)) if self.needs.document => {
                     xml::Splitter::new(Some(path.clone()), limits)
                 }
-                Some(RecordsPath::Xml(path)) => xml::Splitter::streaming(path.clone(), limits),
+                Some(RecordsPath::Xml(path)) => {
+                    xml::Splitter::streaming(path.clone(), limits).keeping_text_of(XmlHint::ELEMENTS)
+                }
                 _ => xml::Splitter::new(None, limits),
             }),
             Format::Text => Box::new(Whole::new(WholeKind::Text, limits)),

@@ -13,7 +13,7 @@ use super::plan::{Format, Paging, PagingKind};
 use super::reading::Reading;
 use crate::client::Level;
 use crate::expr::{Reference, Root, Scope};
-use crate::paging::{self, Hint, Unit};
+use crate::paging::{self, Hint, Unit, XmlHint};
 
 impl Exchange<'_> {
     /// Whether a body that was read to its end is blank where a document is due: after a page that had one, or when
@@ -39,11 +39,11 @@ impl Exchange<'_> {
         let body = answer.document.as_deref().filter(|_| answer.format == Some(Format::Json));
         // A last page may still have a link or cursor, but `paginate` has then shown that it follows them.
         if self.pages == 0
-            && let Some(hint) = Hint::find(&answer.headers, body)
+            && let Some(paginate) = self.missing_paginate(answer, body)
         {
             return Err(format!(
                 "the response shows a next page, which this step would miss; to read all pages, give the step \
-                 `paginate = {hint}`, or to read only the first, `paginate = false`"
+                 {paginate}, or to read only the first, `paginate = false`"
             ));
         }
         let keys = step.json_records().map_or(&[][..], |path| path.leading_keys());
@@ -73,6 +73,19 @@ impl Exchange<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Words for the `paginate` that would follow the next page that `answer` shows. `json` is its body, if that is JSON.
+    fn missing_paginate(&self, answer: &Answer, json: Option<&[u8]>) -> Option<String> {
+        if let Some(hint) = Hint::find(&answer.headers, json) {
+            return Some(format!("`paginate = {hint}`"));
+        }
+        let xml = answer.document.as_deref().filter(|_| answer.format == Some(Format::Xml))?;
+        let hint = XmlHint::find(xml, &self.step.context.limits)?;
+        Some(match hint.paginate() {
+            Some(table) => format!("`paginate = {table}`"),
+            None => format!("a `paginate` that goes on while there is `{}`", hint.sign),
+        })
     }
 
     /// Fails if paging counts records, and the envelope of the first page was taken for its one record.

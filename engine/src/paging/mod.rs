@@ -6,6 +6,7 @@
 mod hint;
 #[cfg(test)]
 mod tests;
+mod xml_hint;
 
 use std::collections::HashSet;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 pub(crate) use hint::{Hint, Member, envelope_members, holds_list, letters, member_path, promise_of_more};
+pub(crate) use xml_hint::XmlHint;
 
 /// Follows one listing from its first page to its last.
 #[derive(Clone, Debug)]

@@ -3,17 +3,16 @@
 use flumen_codecs::Limits;
 use flumen_codecs::xml::{self, Document, XPath};
 
+use crate::paging::XmlHint;
+
 /// The records of Atom and RSS.
 const FEEDS: [&str; 2] = ["/feed/entry", "/rss/channel/item"];
-/// As in Atom and OData, OpenSearch, S3, Azure and OAI-PMH.
-const SIGNS: [&str; 7] = [
+/// Signs of more that are too weak for an [`XmlHint`]: a next link of any element, and totals as in OpenSearch.
+const SIGNS: [&str; 4] = [
     "/*/*[@rel='next']/@href",
     "/*/*/*[@rel='next']/@href",
     "/*/*[local-name()='totalResults'][. > count(../*[local-name()='entry'])]",
     "/*/@total[. > count(../*)]",
-    "/*/*[local-name()='IsTruncated'][.='true']",
-    "/*/*[local-name()='NextMarker']/text()",
-    "/*/*/*[local-name()='resumptionToken']/text()",
 ];
 
 /// What a whole XML document shows.
@@ -35,9 +34,9 @@ impl Page {
         let has_like_children = || finds(&format!("/*[count(*) > 1][not(@id)][not(*[name() != {first}])]"));
         let records =
             FEEDS.into_iter().find(|path| finds(path)).or_else(|| has_like_children().then_some("/*/*"));
-        Some(Self {
-            records: records.map(Into::into),
-            more: SIGNS.into_iter().find(|sign| finds(sign)).map(|sign| format!("{sign} IS NOT EMPTY")),
-        })
+        let sign = XmlHint::of(&document)
+            .map(|hint| hint.sign)
+            .or_else(|| SIGNS.into_iter().find(|sign| finds(sign)));
+        Some(Self { records: records.map(Into::into), more: sign.map(|sign| format!("{sign} IS NOT EMPTY")) })
     }
 }

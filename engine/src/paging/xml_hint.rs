@@ -1,0 +1,87 @@
+//! Signs in an XML page that there is a next one.
+
+use flumen_codecs::Limits;
+use flumen_codecs::xml::{Document, XPath};
+use memchr::memmem;
+
+/// How an XML page plainly points to its next one.
+#[derive(Clone, Copy, Debug)]
+pub struct XmlHint {
+    /// An XPath that finds something in such a page.
+    pub sign: &'static str,
+    way: Way,
+}
+
+/// How a sign is followed.
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    Url,
+    /// It is the value for this query parameter.
+    Cursor(&'static str),
+    /// By this `paginate` table.
+    Table(&'static str),
+    Unknown,
+}
+
+const HINTS: &[(&str, Way)] = &[
+    // Atom and OData. The link of a lone entry leads to another record, not to a page.
+    ("/*[local-name()!='entry']/*[@rel='next']/@href", Way::Url),
+    ("/*/channel/*[@rel='next']/@href", Way::Url),
+    ("/*/links/*[@rel='next']/@href", Way::Url),
+    ("/Bundle/link[relation/@value='next']/url/@value", Way::Url),
+    // S3, Azure Storage and the query APIs of AWS.
+    ("/*/NextContinuationToken", Way::Cursor("continuation-token")),
+    ("/*/NextMarker", Way::Cursor("marker")),
+    ("/*/nextToken", Way::Cursor("NextToken")),
+    ("/*/*/NextToken", Way::Cursor("NextToken")),
+    (
+        "/ListBucketResult/IsTruncated[.='true']",
+        Way::Table(
+            r#"{ type = "cursor", from = "/*/Contents[last()]/Key", into = "query.marker", until = "/*/IsTruncated = 'false'" }"#,
+        ),
+    ),
+    // OAI-PMH takes no other parameter beside its token.
+    (
+        "/OAI-PMH/*/resumptionToken",
+        Way::Table(
+            r#"{ type = "cursor", from = "/*/*/resumptionToken", next = { url = "{{ /*/request }}", query = { verb = "{{ /*/request/@verb }}", resumptionToken = "{{ /*/*/resumptionToken }}" } } }"#,
+        ),
+    ),
+    ("/*/*/*[local-name()='resumptionToken']", Way::Unknown),
+    ("/*/*[local-name()='IsTruncated'][.='true']", Way::Unknown),
+    ("/*/*/*[local-name()='IsTruncated'][.='true']", Way::Unknown),
+];
+
+impl XmlHint {
+    /// The elements whose text is a sign.
+    pub const ELEMENTS: &[&str] =
+        &["NextContinuationToken", "NextMarker", "nextToken", "NextToken", "IsTruncated", "resumptionToken"];
+
+    /// Looks in a well-formed `body` of UTF-8, which may lack its records. Most have no word of a sign, and need no tree.
+    pub fn find(body: &[u8], limits: &Limits) -> Option<Self> {
+        Self::ELEMENTS
+            .iter()
+            .chain(&["\"next\"", "'next'"])
+            .find_map(|word| memmem::find(body, word.as_bytes()))?;
+        Self::of(&Document::parse(str::from_utf8(body).ok()?, limits).ok()?)
+    }
+
+    /// Looks in a parsed page.
+    pub fn of(document: &Document) -> Option<Self> {
+        let shows = |sign| document.value(&XPath::parse(&format!("{sign}[normalize-space()]")).ok()?, false);
+        HINTS.iter().find(|(sign, _)| shows(sign).is_some()).map(|&(sign, way)| Self { sign, way })
+    }
+
+    /// The `paginate` table that follows it, if that is known.
+    pub fn paginate(self) -> Option<String> {
+        let from = self.sign;
+        match self.way {
+            Way::Url => Some(format!(r#"{{ type = "next_url", from = "{from}" }}"#)),
+            Way::Cursor(name) => {
+                Some(format!(r#"{{ type = "cursor", from = "{from}", into = "query.{name}" }}"#))
+            }
+            Way::Table(table) => Some(table.to_owned()),
+            Way::Unknown => None,
+        }
+    }
+}
