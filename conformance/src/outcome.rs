@@ -43,10 +43,10 @@ impl Outcome {
         serde_json::from_str(summary).expect("the summary is JSON")
     }
 
-    /// Peak resident memory in MiB, as last seen a few milliseconds before the end. Linux only.
+    /// Peak resident memory in MiB, of a run that ended by itself. Linux only.
     #[track_caller]
     pub fn peak_mib(&self) -> u64 {
-        self.peak_kib.expect("memory was sampled at least once").div_ceil(1024)
+        self.peak_kib.expect("the run reported its memory").div_ceil(1024)
     }
 
     /// Asserts exit 0.

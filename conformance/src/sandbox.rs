@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{env, fs};
 
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir, TempPath};
 
 use crate::Outcome;
 use crate::process::{PATIENCE, has_ended, holds_within, signal};
@@ -58,7 +58,7 @@ impl Sandbox {
         self.path(name).exists()
     }
 
-    /// Prepares `flumen ARGS`. The environment holds only `HOME`, `TMPDIR` and `FLUMEN_SIMD`.
+    /// Prepares `flumen ARGS`. The environment holds only `HOME`, `TMPDIR`, `FLUMEN_SIMD` and `FLUMEN_STATUS`.
     pub fn flumen(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Invocation {
         let mut command = Command::new(Self::binary());
         command
@@ -136,9 +136,10 @@ impl Invocation {
 
     /// Starts it.
     pub fn spawn(mut self) -> Running {
+        let status = NamedTempFile::new().unwrap().into_temp_path();
+        self.command.env("FLUMEN_STATUS", &status);
         let piped = self.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = piped.spawn().unwrap();
-        let first_sample = peak_kib(&child);
         let mut stdin = child.stdin.take();
         if let Some(bytes) = self.stdin {
             let mut pipe = stdin.take().unwrap();
@@ -148,8 +149,8 @@ impl Invocation {
         let stderr = Capture::start(child.stderr.take());
         let child = Arc::new(Mutex::new(child));
         let watched = Arc::clone(&child);
-        let watchdog = Some(thread::spawn(move || watch(&watched, self.limit, first_sample)));
-        Running { child, stdin, stdout, stderr, watchdog, summary: self.summary }
+        let watchdog = Some(thread::spawn(move || watch(&watched, self.limit)));
+        Running { child, stdin, stdout, stderr, watchdog, summary: self.summary, status }
     }
 }
 
@@ -159,8 +160,10 @@ pub struct Running {
     stdin: Option<ChildStdin>,
     stdout: Capture,
     stderr: Capture,
-    watchdog: Option<JoinHandle<Watch>>,
+    watchdog: Option<JoinHandle<bool>>,
     summary: Option<PathBuf>,
+    /// Where the process leaves its status from `/proc`.
+    status: TempPath,
 }
 
 impl Running {
@@ -225,15 +228,15 @@ impl Running {
     #[track_caller]
     pub fn wait(mut self) -> Outcome {
         self.stdin = None;
-        let watch = self.watchdog.take().unwrap().join().unwrap();
+        let in_time = self.watchdog.take().unwrap().join().unwrap();
         let outcome = Outcome {
             code: self.child.lock().unwrap().wait().unwrap().code(),
             stdout: self.stdout.finish(),
             stderr: String::from_utf8_lossy(&self.stderr.finish()).into_owned(),
             summary: self.summary.as_ref().and_then(|path| fs::read_to_string(path).ok()),
-            peak_kib: watch.peak_kib,
+            peak_kib: peak_kib(&self.status),
         };
-        assert!(watch.in_time, "flumen hung, and was killed: {outcome:?}");
+        assert!(in_time, "flumen hung, and was killed: {outcome:?}");
         outcome
     }
 }
@@ -247,29 +250,15 @@ impl Drop for Running {
     }
 }
 
-struct Watch {
-    in_time: bool,
-    peak_kib: Option<u64>,
-}
-
-/// Samples the child's memory until it ends, and kills it at `limit`.
-fn watch(child: &Mutex<Child>, limit: Duration, mut peak: Option<u64>) -> Watch {
-    let in_time = holds_within(limit, || {
-        let mut child = child.lock().unwrap();
-        let ended = has_ended(&mut child);
-        if !ended {
-            peak = peak_kib(&child).or(peak);
-        }
-        ended
-    });
+/// Waits for the child to end, and kills it at `limit`. Says whether it ended in time.
+fn watch(child: &Mutex<Child>, limit: Duration) -> bool {
+    let in_time = holds_within(limit, || has_ended(&mut child.lock().unwrap()));
     child.lock().unwrap().kill().unwrap();
-    Watch { in_time, peak_kib: peak }
+    in_time
 }
 
-/// Read from `/proc`, because the figure from `wait4` is never below the test process's own.
-fn peak_kib(child: &Child) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
-    status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()
+fn peak_kib(status: &Path) -> Option<u64> {
+    fs::read_to_string(status).ok()?.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()
 }
 
 /// A pipe drained on a thread, and readable meanwhile.

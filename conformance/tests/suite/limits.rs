@@ -233,8 +233,10 @@ fn a_cycle_of_references_is_refused() {
     outcome.assert_says("cycle, or passes the limit of 32 references");
 }
 
+/// The bound has room for full queues: how full they get depends on the scheduler, so two runs cannot be compared.
 #[test]
-fn memory_is_flat_at_ten_times_the_size() {
+fn a_body_far_larger_than_the_memory_streams() {
+    const MEGABYTES: usize = 200;
     const ROWS: usize = 2000;
     let text = "x".repeat(500);
     for (media_type, settings, start, record, end) in [
@@ -243,20 +245,16 @@ fn memory_is_flat_at_ten_times_the_size() {
         (SSE, "", "", format!("data: {{\"a\":\"{text}\"}}\n\n"), "data: {}\n\n"),
         ("text/csv", "", "a,b\n", format!("1,{text}\n"), "1,2\n"),
     ] {
-        let [usual, tenfold] = [20, 200].map(|megabytes| {
-            let piece = record.repeat(ROWS);
-            let server = Server::start(move |_| {
-                let records = iter::repeat_n(piece.clone(), megabytes);
-                Reply::stream(media_type, iter::once(start.to_owned()).chain(records).chain([end.to_owned()]))
-            });
-            let sandbox = Sandbox::new();
-            let running = sandbox.job(job(&server.url("/"), settings)).hold_stdout().spawn();
-            io::copy(&mut running.take_stdout(), &mut io::sink()).unwrap();
-            let outcome = running.wait();
-            assert_eq!(outcome.assert_success().summary()["rows_out"], megabytes * ROWS + 1);
-            outcome.peak_mib()
+        let piece = record.repeat(ROWS);
+        let server = Server::start(move |_| {
+            let records = iter::repeat_n(piece.clone(), MEGABYTES);
+            Reply::stream(media_type, iter::once(start.to_owned()).chain(records).chain([end.to_owned()]))
         });
-        // How full the queues get depends on the scheduler.
-        assert!(tenfold <= usual + 32, "{media_type}: {usual} MiB, then {tenfold} MiB");
+        let sandbox = Sandbox::new();
+        let running = sandbox.job(job(&server.url("/"), settings)).hold_stdout().spawn();
+        io::copy(&mut running.take_stdout(), &mut io::sink()).unwrap();
+        let outcome = running.wait();
+        assert_eq!(outcome.assert_success().summary()["rows_out"], MEGABYTES * ROWS + 1);
+        assert!(outcome.peak_mib() <= MEMORY_MIB, "{media_type}: {} MiB", outcome.peak_mib());
     }
 }
