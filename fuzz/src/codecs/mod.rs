@@ -2,6 +2,7 @@
 
 mod challenge;
 mod framers;
+mod html;
 mod json;
 mod link;
 mod sse;
@@ -11,6 +12,7 @@ mod xml;
 pub(crate) const TARGETS: &[(&str, crate::Target)] = &[
     ("challenge", challenge::challenge),
     ("csv", framers::csv),
+    ("html", html::html),
     ("jsonpath", json::path),
     ("link", link::link),
     ("ndjson", framers::ndjson),

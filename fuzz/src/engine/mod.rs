@@ -2,6 +2,8 @@
 
 mod curl;
 mod expr;
+mod import;
+mod jks;
 mod job;
 mod state;
 mod url;
@@ -12,6 +14,8 @@ use flumen::internals::forget_secrets;
 pub(crate) const TARGETS: &[(&str, crate::Target)] = &[
     ("condition", |data| afresh(expr::condition, data)),
     ("curl", |data| afresh(curl::curl, data)),
+    ("import", |data| afresh(import::import, data)),
+    ("jks", |data| afresh(jks::jks, data)),
     ("job", |data| afresh(job::job, data)),
     ("state", state::state),
     ("template", |data| afresh(expr::template, data)),
