@@ -22,13 +22,15 @@ mod outcome;
 mod peer;
 mod postgres;
 mod process;
+pub mod requests;
+pub mod rows;
 mod sandbox;
 mod server;
 
 use std::path::Path;
 
 pub use certificates::{Authority, Identity};
-pub use listing::{fetch, fetch_job, numbered};
+pub use listing::{BY_CURSOR, fetch, fetch_job, gzip, numbered};
 pub use outcome::Outcome;
 pub use peer::{Peer, free_port, tool};
 pub use postgres::Postgres;

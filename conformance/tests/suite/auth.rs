@@ -3,24 +3,11 @@
 use flumen::Secret;
 use flumen::internals::digest_response;
 use flumen::net::{self, Url};
+use flumen_conformance::requests::{job, ok};
 use flumen_conformance::*;
 
 /// `ann:open sesame` in Base64.
 const ANN: &str = "YW5uOm9wZW4gc2VzYW1l";
-
-/// A job that fetches `/item?n=N` for `rows` rows, one at a time unless `step` says otherwise.
-pub fn job(base: &str, connection: &str, rows: usize, step: &str) -> String {
-    let serial = if step.contains("concurrency") { "" } else { "concurrency = 1" };
-    format!(
-        "[connections.api]\nbase_url = '{base}'\n{connection}
-        [input]\nrange = {{ from = 0, to = {rows}, step = 1 }}
-        [[step]]\nurl = '/item'\nquery = {{ n = '{{{{ row.start }}}}' }}\n{serial}\n{step}"
-    )
-}
-
-pub fn ok() -> Reply {
-    Reply::json("[1]")
-}
 
 fn authorizations(server: &Server) -> Vec<String> {
     server

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
+use flumen_conformance::rows::{ENRICH, SEND, ids, job, lines, over_input, received, with_input};
 use flumen_conformance::{Reply, Request, Sandbox, Server, json};
-
-use crate::rows::{ENRICH, ids, job, lines, over_input, with_input};
-use crate::send::{SEND, received};
 
 const SINCE: &str = "url = '/list'\nquery = { since = '{{ bookmark.at }}' }";
 const BY_ID: &str = "bookmark = { at = { max = '$.id', start = 0 } }";

@@ -3,19 +3,13 @@
 use std::io::{BufRead, BufReader, Write};
 
 use flate2::Compression;
-use flate2::write::{GzEncoder, ZlibEncoder};
+use flate2::write::ZlibEncoder;
 use flumen_conformance::*;
 
 const NDJSON: &str = "application/x-ndjson";
 
 /// Enough records that some leave before the body has ended.
 const MANY: usize = 100_000;
-
-pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(bytes.as_ref()).unwrap();
-    encoder.finish().unwrap()
-}
 
 fn long_rows() -> Vec<String> {
     (0..MANY).map(|id| format!(r#"{{"id":{id},"text":"{id:040}"}}"#)).collect()

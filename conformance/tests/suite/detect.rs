@@ -398,7 +398,7 @@ fn flags_are_text_and_secrets_stay_hidden() {
         outcome
     };
     run(&["get", "-vv"], "/x").assert_success();
-    run(&["get"], "/echo").assert_code(1);
+    run(&["get"], "/echo").assert_code(1).assert_says("or hunter22");
     run(&["init", "-y", "-d", r#"{"password":"hunter22"}"#], "/echo").assert_code(1).assert_hides("hunter22");
     let job = run(&["init"], "/x");
     let outcome = sandbox.job(job.text()).env("API_TOKEN", "tok-12345").env("API_KEY", "key-67890").run();
@@ -418,7 +418,7 @@ fn a_private_certificate_needs_ca_or_k() {
     let server = Server::start_tls(authority.loopback().server_config(), |_| Reply::json(json!(page(0))));
     sandbox.write("ca.pem", authority.pem());
     let get = || sandbox.flumen(["get", &server.url("/x")]);
-    get().run().assert_code(1);
+    get().run().assert_code(1).assert_says("certificate");
     get().args(["--ca", "ca.pem"]).run().assert_rows(page(0));
     assert_eq!(get().args(["-k"]).run().assert_rows(page(0)).stderr.matches("warning").count(), 1);
 }

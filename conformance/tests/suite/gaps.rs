@@ -2,8 +2,6 @@
 
 use flumen_conformance::*;
 
-use crate::paging::BY_CURSOR;
-
 const JSON: &str = "application/json";
 const NDJSON: &str = "application/x-ndjson";
 const ACCEPT_ABSENCE: &str = "on = [{ error = 'no_match', action = 'accept' }]";
@@ -23,8 +21,8 @@ fn a_cursor_that_the_server_moves_is_never_retried_past_a_page() {
     };
     scroll(0, |page| page).assert_rows(0..5);
     for lose in losses {
-        scroll(1, lose).assert_code(1);
-        scroll(2, lose).assert_code(1);
+        assert_eq!(scroll(1, lose).assert_code(1).rows(), ["0"]);
+        assert_eq!(scroll(2, lose).assert_code(1).rows(), ["0", "1"]);
     }
 }
 
@@ -246,8 +244,8 @@ fn a_range_need_not_repeat_the_content_type() {
 fn requests_that_differ_only_in_a_header_do_not_share_a_saved_file() {
     let server = Server::start(|request| Reply::json(request.header("x-tenant").unwrap()));
     let step = "url = '/'\nheaders.X-Tenant = '{{ row.id }}'\nsave = 'report.json'";
-    let job = crate::rows::over_input(&server, step);
-    crate::rows::with_input(0..2).job(job).run().assert_code(1).assert_says("two different responses");
+    let job = rows::over_input(&server, step);
+    rows::with_input(0..2).job(job).run().assert_code(1).assert_says("two different responses");
 }
 
 #[test]

@@ -4,11 +4,8 @@ use std::collections::BTreeSet;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use flumen_conformance::rows::{SEND, ids, ids_in, job, lines, received, rejected, with_input};
 use flumen_conformance::{Postgres, Reply, Request, Sandbox, Server, Value, json};
-
-use crate::rejects::rejected;
-use crate::rows::{ids, job, lines, with_input};
-use crate::send::{SEND, ids_in, received};
 
 const ROWS: usize = 300;
 const PAGE: usize = 10;

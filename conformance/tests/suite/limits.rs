@@ -5,9 +5,7 @@ use std::iter;
 use std::net::{Ipv4Addr, TcpListener};
 use std::thread;
 
-use flumen_conformance::{Outcome, Reply, Sandbox, Server, json};
-
-use crate::bytes::gzip;
+use flumen_conformance::{Outcome, Reply, Sandbox, Server, gzip, json};
 
 const NDJSON: &str = "application/x-ndjson";
 const JSON: &str = "application/json";

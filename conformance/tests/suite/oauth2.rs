@@ -1,14 +1,11 @@
 //! OAuth2 and Google credentials, against scripted servers and Authlib.
 
 use std::path::PathBuf;
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use flumen_conformance::requests::{job, ok};
 use flumen_conformance::*;
-
-use crate::auth::{job, ok};
 
 /// What the Authlib server knows its client by.
 const CLIENT: &str = "client_id = 'loader', client_secret = 's3:cr+t /%41~'";
@@ -55,19 +52,16 @@ fn issuer() -> Server {
 
 #[test]
 fn a_retry_after_a_long_wait_carries_a_fresh_token_that_all_workers_share() {
-    let issued = Mutex::new(Vec::new());
-    let server = Server::start(move |request| {
-        let mut issued = issued.lock().unwrap();
-        if request.path() == "/token" {
-            issued.push(Instant::now());
-            return Reply::json(
-                json!({ "access_token": format!("token-{}", issued.len()), "expires_in": 2 }),
-            );
+    let server = Server::start(|request| match (request.path(), request.header("authorization")) {
+        ("/token", _) if request.repeats == 0 => {
+            Reply::json(json!({ "access_token": "brief", "expires_in": 2 }))
         }
-        let number: usize =
-            request.header("authorization").unwrap()["Bearer token-".len()..].parse().unwrap();
-        assert!(request.arrived < issued[number - 1] + Duration::from_secs(2), "an expired token was sent");
-        if number == 1 { Reply::empty(429).header("retry-after", 3) } else { ok() }
+        ("/token", _) => Reply::json(json!({ "access_token": "lasting", "expires_in": 3600 })),
+        (_, Some("Bearer lasting")) => ok(),
+        _ => {
+            assert_eq!(request.repeats, 0, "a retry carried the expired token");
+            Reply::empty(429).header("retry-after", 3)
+        }
     });
     let job = job(&server.url(""), &oauth2(&server.url("/token"), CLIENT), 16, "concurrency = 8");
     Sandbox::new().job(job).run().assert_rows([1; 16]).assert_says("waiting 3s");

@@ -4,14 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::process::Command;
 use std::time::Duration;
 
-use flumen_conformance::{Outcome, Reply, Sandbox, Server, Value, json, output_of, tool};
-
-/// Runs a job that fetches `rows`, with `output` as the body of its `[output]`.
-pub fn write(sandbox: &Sandbox, output: &str, rows: &[impl ToString]) -> Outcome {
-    let rows: Vec<String> = rows.iter().map(ToString::to_string).collect();
-    let server = Server::start(move |_| Reply::ndjson(&rows));
-    sandbox.job(format!("[[step]]\nurl = '{}'\n[output]\n{output}", server.url("/rows"))).run()
-}
+use flumen_conformance::rows::write;
+use flumen_conformance::{Reply, Sandbox, Server, Value, json, output_of, tool};
 
 /// DuckDB's answer to `sql`, in which `rows` is the file `out.parquet`. Decimals and times come as text.
 fn duckdb(sandbox: &Sandbox, sql: &str) -> Value {

@@ -1,10 +1,9 @@
 //! Every way to page, and every way for a listing to seem complete when it is not.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use flumen_conformance::*;
-
-pub const BY_CURSOR: &str = "records = '$.data'\npaginate = { type = 'cursor', from = '$.next' }";
 
 /// The records of a listing of `count`, from `start` on.
 fn window(count: usize, start: usize, size: usize) -> Vec<Value> {
@@ -347,9 +346,14 @@ fn pages_fetched_ahead_give_what_a_serial_read_gives() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (count, size, by_offset) = (rng.usize(60..120), rng.usize(2..6), seed % 2 == 0);
         let is_shown = move |id: &usize| seed < 4 || id % 17 != 9;
+        let furthest = AtomicUsize::new(0);
         let server = Server::start(move |request| {
             let start =
                 request.number("offset").unwrap_or_else(|| (request.number("page").unwrap() - 1) * size);
+            furthest.fetch_max(start, SeqCst);
+            wait_until("a page is asked for ahead of the second", || {
+                start != size || furthest.load(SeqCst) > size
+            });
             match start {
                 _ if start >= count + size => Reply::empty(400),
                 _ if start % 7 == 3 && request.repeats == 0 => Reply::empty(503),
@@ -360,7 +364,6 @@ fn pages_fetched_ahead_give_what_a_serial_read_gives() {
         let paginate = if by_offset { "type = 'offset', size = 5" } else { "type = 'page'" };
         fetch(&server, &format!("paginate = {{ {paginate} }}"))
             .assert_rows(numbered((0..count).filter(is_shown)));
-        assert!(server.peak_concurrency() > 1, "seed {seed}");
     }
 }
 
@@ -427,7 +430,7 @@ fn numbers_in_the_request_are_where_paging_starts() {
     ];
     for (step, expected) in cases {
         let server = Server::start(|_| Reply::json("[]"));
-        let outcome = crate::rows::with_input(0..1).job(crate::rows::over_input(&server, step)).run();
+        let outcome = rows::with_input(0..1).job(rows::over_input(&server, step)).run();
         match expected {
             Ok(target) => assert_eq!(server.targets(), [target], "{}", outcome.stderr),
             Err(why) => _ = outcome.assert_code(2).assert_says(why),

@@ -45,7 +45,7 @@ impl Origins {
             let run = |login: &str| self.job(server, &format!("proxy = {{ url = '{url}', {login} }}")).run();
             run("").assert_code(1).assert_says("wants a login").assert_says("`proxy.username`");
             run(&LOGIN.replace("proxy-pw", "wrong-pw")).assert_code(1).assert_hides("wrong-pw");
-            let skipping = crate::auth::job(
+            let skipping = requests::job(
                 &server.url(""),
                 &format!("proxy.url = '{url}'\ntls.ca = 'ca.pem'"),
                 3,

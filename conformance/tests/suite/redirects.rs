@@ -1,8 +1,7 @@
 //! Redirects, and credentials staying home.
 
+use flumen_conformance::requests::{job, ok};
 use flumen_conformance::*;
-
-use crate::auth::{job, ok};
 
 /// One credential of every kind, each holding `5ec2e7`.
 const CREDENTIALS: &str = "auth = { type = 'bearer', token = 'a-5ec2e7' }

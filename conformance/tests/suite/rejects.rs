@@ -4,17 +4,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use flumen_conformance::{Reply, Sandbox, Server, Value, json};
-
-use crate::rows::{ENRICH, assert_counts, id, ids, job, lines, over_input, with_input};
-use crate::send::{SEND, ids_in, received};
+use flumen_conformance::rows::{
+    ENRICH, SEND, assert_counts, id, ids, ids_in, job, lines, over_input, received, rejected, with_input,
+};
+use flumen_conformance::{Reply, Sandbox, Server, json};
 
 const REJECTS: &str = "job.rejects.ndjson";
-
-/// The IDs of the rows in a file of rejects.
-pub fn rejected(sandbox: &Sandbox, name: &str) -> Vec<usize> {
-    sandbox.read(name).lines().map(|line| id(&serde_json::from_str::<Value>(line).unwrap()["row"])).collect()
-}
 
 /// Refuses the rows whose ID is odd and at least the number that comes with it.
 fn refusing_odd() -> (Server, Arc<AtomicUsize>) {
@@ -238,7 +233,7 @@ fn a_replay_writes_beside_a_steps_output_that_cannot_be_appended_to() {
     let (_, path) = outcome.assert_success().stderr.split_once("replayed rows go to ").unwrap();
     let rows = |name| serde_json::from_str::<Vec<serde_json::Value>>(&sandbox.read(name)).unwrap();
     let written = ["own.json", path.lines().next().unwrap()].map(rows);
-    assert_eq!(written.map(|rows| rows.iter().map(crate::rows::id).collect::<Vec<_>>()), [[0], [1]]);
+    assert_eq!(written.map(|rows| rows.iter().map(id).collect::<Vec<_>>()), [[0], [1]]);
 }
 
 #[test]

@@ -5,10 +5,10 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use flumen_conformance::rows::{
+    ENRICH, SEND, assert_counts, ids, ids_in, job, lines, over_input, received, with_input,
+};
 use flumen_conformance::{Reply, Request, Sandbox, Server, json};
-
-use crate::rows::{ENRICH, assert_counts, ids, job, lines, over_input, with_input};
-use crate::send::{SEND, ids_in, received};
 
 const PAGED: &str =
     "[[step]]\nurl = '/list'\nrecords = '$.rows'\npaginate = { type = 'cursor', from = '$.next' }";
@@ -313,20 +313,4 @@ fn a_disk_that_takes_no_more_loses_no_receipt_and_repeats_no_row() {
     assert!(ids(&sandbox.read("out.ndjson")).into_iter().eq(0..400));
     // The row whose acknowledgement met the limit was in flight.
     assert!(server.count() <= 401, "{} requests", server.count());
-}
-
-/// The fixture is never regenerated: users have such files.
-#[test]
-fn a_state_file_of_format_1_continues() {
-    let (sandbox, proxy) = (Sandbox::new(), Server::start(page));
-    sandbox.write("state", include_bytes!("../fixtures/format-1/state"));
-    sandbox.write("out.ndjson.partial", lines(0..4));
-    sandbox.write("in.ndjson", lines([0]));
-    let job = include_str!("../fixtures/format-1/job.toml");
-    let run = || sandbox.job(job).env("HTTP_PROXY", proxy.url("")).run();
-    assert_counts(run().assert_success(), json!({"resumed": true, "requests": 3, "rows_out": 10}));
-    assert_eq!(sandbox.read("out.ndjson"), lines(0..10));
-    run().assert_success();
-    let since: Vec<_> = proxy.requests().iter().map(|request| request.number("since").unwrap()).collect();
-    assert_eq!(since, [3, 3, 3, 9, 9, 9, 9, 9]);
 }

@@ -1,10 +1,11 @@
 //! Retries, timeouts and pace. A wait is checked only for its least length, which no load can break.
 
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use flumen_conformance::requests::{job, ok};
 use flumen_conformance::*;
-
-use crate::auth::{job, ok};
 
 const QUICK: &str = "retry = { delay = '1ms' }";
 
@@ -59,16 +60,23 @@ fn retry_after_in_all_its_forms() {
 
 #[test]
 fn one_refusal_holds_every_worker() {
-    let server = Server::start(|request| match request.index {
-        0 => Reply::empty(429).header("retry-after", 1.5),
-        1..4 => ok().delay(Duration::from_millis(700)),
-        _ => ok(),
+    static ALL_SENT: Barrier = Barrier::new(4);
+    static IS_PAUSED: AtomicBool = AtomicBool::new(false);
+    let server = Server::start(|request| {
+        if request.index < 4 {
+            ALL_SENT.wait();
+        }
+        if request.index == 0 {
+            return Reply::empty(429).header("retry-after", 1.5);
+        }
+        wait_until("the refusal is heeded", || IS_PAUSED.load(SeqCst));
+        ok()
     });
-    Sandbox::new()
-        .job(job(&server.url(""), "", 12, "concurrency = 4"))
-        .run()
-        .assert_rows([1; 12])
-        .assert_says("waiting");
+    let sandbox = Sandbox::new();
+    let running = sandbox.job(job(&server.url(""), "", 12, "concurrency = 4")).spawn();
+    running.wait_until("it said that it waits", || running.stderr().contains("waiting"));
+    IS_PAUSED.store(true, SeqCst);
+    running.wait().assert_rows([1; 12]);
     assert!(gap(&server, 0, 4) >= Duration::from_millis(1500));
 }
 

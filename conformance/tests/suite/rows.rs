@@ -1,53 +1,10 @@
 //! Rows in: inputs, a request for each row, `enrich`, captures, variables and shards.
 
-use std::io::{Read, Write};
-use std::ops::Range;
+use std::io::Read;
 use std::time::Duration;
 
-use flate2::write::GzEncoder;
-use flumen_conformance::{Outcome, Peer, Reply, Request, Sandbox, Server, Value, json, tool};
-
-/// A job whose only connection is `server`, with quick retries.
-pub fn job(server: &Server, rest: &str) -> String {
-    format!("[connections.api]\nbase_url = '{}'\nretry = {{ delay = '1ms' }}\n{rest}", server.url(""))
-}
-
-/// A job that reads `in.ndjson`, and whose first step begins with `step`.
-pub fn over_input(server: &Server, step: &str) -> String {
-    job(server, &format!("[input]\npath = 'in.ndjson'\n[[step]]\n{step}"))
-}
-
-/// A line `{"id":N}` for each of `ids`.
-pub fn lines(ids: impl IntoIterator<Item = usize>) -> String {
-    ids.into_iter().map(|id| format!("{{\"id\":{id}}}\n")).collect()
-}
-
-/// A sandbox with these rows in `in.ndjson`.
-pub fn with_input(ids: Range<usize>) -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.write("in.ndjson", lines(ids));
-    sandbox
-}
-
-/// The `id` of each line.
-pub fn ids(lines: &str) -> Vec<usize> {
-    lines.lines().map(|line| id(&serde_json::from_str(line).unwrap())).collect()
-}
-
-pub fn id(row: &Value) -> usize {
-    row["id"].as_u64().unwrap_or_else(|| panic!("no id in {row}")) as usize
-}
-
-/// Asserts that the summary has each member of `expected`.
-#[track_caller]
-pub fn assert_counts(outcome: &Outcome, expected: Value) {
-    let summary = outcome.summary();
-    for (name, value) in expected.as_object().unwrap() {
-        assert_eq!(&summary[name], value, "`{name}` in {summary:#}");
-    }
-}
-
-pub const ENRICH: &str = "mode = 'enrich'\nurl = '/'\nquery = { id = '{{ row.id }}' }";
+use flumen_conformance::rows::{ENRICH, assert_counts, id, ids, job, lines, over_input, with_input};
+use flumen_conformance::{Peer, Reply, Request, Sandbox, Server, Value, gzip, json, tool};
 
 fn double(request: &Request) -> Reply {
     Reply::json(json!({"twice": request.number("id").unwrap() * 2}))
@@ -60,11 +17,9 @@ fn doubled(ids: impl IntoIterator<Item = usize>) -> impl Iterator<Item = Value> 
 #[test]
 fn every_kind_of_input_makes_the_same_requests() {
     let rows = "{\"zip\":\"007\"}\n{\"zip\":\"a b\"}\n";
-    let mut gzip = GzEncoder::new(Vec::new(), Default::default());
-    gzip.write_all(rows.as_bytes()).unwrap();
     let inputs: [(&str, Vec<u8>); 8] = [
         ("in.ndjson", rows.into()),
-        ("in.ndjson.gz", gzip.finish().unwrap()),
+        ("in.ndjson.gz", gzip(rows)),
         ("in.json", "[\n {\"zip\": \"007\"},\n {\"zip\": \"a b\"}\n]".into()),
         ("in.tsv.zst", zstd::encode_all(&b"zip\tn\n007\t1\na b\t2\n"[..], 1).unwrap()),
         ("in.csv", "\u{feff}Customers;;\r\n;;\r\nName; ZIP ;n\r\nx;007;1\r\n;;\r\ny;\"a b\";2\r\n".into()),

@@ -6,24 +6,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use flate2::read::GzDecoder;
+use flumen_conformance::rows::{SEND, assert_counts, ids_in, job, lines, over_input, with_input};
 use flumen_conformance::{Peer, Reply, Request, Sandbox, Server, Value, json, tool};
-
-use crate::rows::{assert_counts, id, job, lines, over_input, with_input};
-
-pub const SEND: &str = "mode = 'send'\nurl = '/'";
-
-/// The IDs in a request: of its one row, or of its batch.
-pub fn ids_in(request: &Request) -> Vec<usize> {
-    match request.json() {
-        Value::Array(rows) => rows.iter().map(id).collect(),
-        row => vec![id(&row)],
-    }
-}
-
-/// The IDs in all requests, in the order in which they came.
-pub fn received(server: &Server) -> Vec<usize> {
-    server.requests().iter().filter(|request| request.method == "POST").flat_map(ids_in).collect()
-}
 
 fn batches(server: &Server) -> Vec<Vec<usize>> {
     server.requests().iter().map(ids_in).collect()

@@ -54,7 +54,8 @@ fn requests_are_recorded_over_tls() {
 
 #[test]
 fn the_sandbox_runs_the_binary() {
-    Sandbox::new().flumen(["--version"]).run().assert_success();
+    let outcome = Sandbox::new().flumen(["--version"]).run();
+    outcome.assert_rows([concat!("flumen ", env!("CARGO_PKG_VERSION"))]);
 }
 
 #[test]

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use flumen_conformance::rows::write;
 use flumen_conformance::{Authority, Outcome, Postgres, Reply, Sandbox, Server, json, output_of, tool};
-
-use crate::outputs::write;
 
 fn load(postgres: &Postgres, settings: &str, rows: &[&str]) -> Outcome {
     let outcome = write(&Sandbox::new(), &format!("database = '{}'\n{settings}", postgres.url()), rows);

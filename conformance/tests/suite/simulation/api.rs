@@ -4,13 +4,12 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flumen_conformance::Value;
+use flumen_conformance::{Value, gzip};
 use http::{Request, Response};
 use tokio::time::Instant;
 
 use super::scenario::{Auth, Resume, SECRET, Style, Work, record};
 use super::world::World;
-use crate::bytes::gzip;
 
 type Reply = Response<Vec<u8>>;
 
