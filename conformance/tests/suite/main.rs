@@ -32,6 +32,7 @@ mod retries;
 mod rows;
 mod send;
 mod simulation;
+mod stored;
 mod support;
 mod tables;
 mod tls;

@@ -8,6 +8,7 @@ use std::iter::once;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::batch::Batch;
 use super::buffer::{self, Buffer};
@@ -18,7 +19,10 @@ use super::recode::{self, Pass};
 use super::schema::Fields;
 use super::unreadable;
 use crate::store::spool::{End, Spool};
-use crate::store::{Error, Result};
+use crate::store::{Error, Result, sink};
+
+/// Names what a [`State`] and the working files hold and mean. A change to any of that takes the next number.
+const LAYOUT: u64 = 1;
 
 pub(super) struct Draft {
     state: State,
@@ -30,6 +34,7 @@ pub(super) struct Draft {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct State {
+    layout: u64,
     open: Group,
     /// For each group that has ended: where its [`Ended`] is among the pages.
     ended: Vec<Span>,
@@ -47,6 +52,16 @@ struct Ended<G> {
     group: G,
     pages: Vec<Span>,
     log: Vec<Span>,
+}
+
+impl State {
+    /// Reads what a checkpoint saved, unless that has another layout.
+    pub(super) fn read(saved: &Value) -> Result<Self> {
+        if saved["layout"] != LAYOUT {
+            return Err(Error::stale("the unfinished file was begun by another version of flumen"));
+        }
+        sink::read_mark(saved)
+    }
 }
 
 impl Draft {
@@ -100,7 +115,7 @@ impl Draft {
     /// Logs what is new, with the `rows` that wait. Returns the state, and the files to sync for it.
     pub(super) fn save(&mut self, rows: &mut Buffer) -> Result<(&State, Vec<File>)> {
         let state = &mut self.state;
-        state.waiting = rows.len();
+        (state.layout, state.waiting) = (LAYOUT, rows.len());
         buffer::save(once(rows).chain(state.open.buffers()), |records| self.log.append(&records))?;
         state.spans.clone_from(self.pages.spans()?);
         let (pages, mut files) = self.pages.mark()?;

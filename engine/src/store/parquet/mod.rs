@@ -86,7 +86,7 @@ pub(super) fn open(opening: Opening) -> Result<Box<dyn Sink>> {
     let partial = regular_file(&settings.target).map(|path| Partial::open(path, &settings)).transpose()?;
     let (state, plan) = match opening.resumed()? {
         None => (State::default(), None),
-        Some(Mark::Draft(state)) => (state, None),
+        Some(Mark::Draft(saved)) => (State::read(&saved)?, None),
         Some(Mark::Sealed(plan)) => {
             partial.iter().try_for_each(|partial| partial.check(&plan))?;
             (State::default(), Some(plan))
