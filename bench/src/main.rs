@@ -3,7 +3,6 @@
 mod baseline;
 mod chart;
 mod data;
-mod library;
 mod nginx;
 mod process;
 mod race;
@@ -62,8 +61,6 @@ struct Arguments {
 enum Action {
     /// Run one baseline against a server that is already up
     Baseline(baseline::Baseline),
-    /// Run a job through the library
-    Library(library::Library),
     /// Print an SVG bar chart of earlier results
     Chart {
         /// The file that a run wrote
@@ -75,7 +72,6 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     match arguments.action {
         Some(Action::Baseline(baseline)) => baseline.run(),
-        Some(Action::Library(library)) => library.run(),
         Some(Action::Chart { json }) => {
             let text = fs::read(&json).with_context(|| format!("cannot read {}", json.display()))?;
             print!("{}", chart::draw(&serde_json::from_slice(&text)?));
@@ -91,12 +87,14 @@ fn compare(arguments: Arguments) -> Result<()> {
     let target = program.ancestors().nth(2).context("this program is not in cargo's target folder")?;
     let flumen = match arguments.flumen {
         Some(path) => path.canonicalize().with_context(|| format!("cannot find {}", path.display()))?,
-        None => build_flumen(target)?,
+        // Alone, as a user would, so that no feature of a baseline's dependencies reaches it.
+        None => build("flumen", "flumen", target)?,
     };
     let (cache, mut failed) = (target.join("bench"), Vec::new());
     let (name, text) = if let Some(features) = &arguments.wide {
-        let runs = arguments.runs.unwrap_or(3);
-        let survey = Survey { features, recipe: &arguments.recipe, cache: &cache, flumen: &flumen, runs };
+        let (runs, library) = (arguments.runs.unwrap_or(3), &build("flumen-bench", "library", target)?);
+        let survey =
+            Survey { features, recipe: &arguments.recipe, cache: &cache, flumen: &flumen, library, runs };
         ("wide.json", serde_json::to_string_pretty(&survey.run(processor()?, &mut failed)?)?)
     } else {
         let track = Track::new(arguments.recipe.make(&cache)?, &flumen, arguments.runs.unwrap_or(5))?;
@@ -129,15 +127,14 @@ fn is_chosen(names: &[String], name: &str) -> bool {
     names.is_empty() || names.iter().any(|given| given == name)
 }
 
-/// Builds it as a user would: alone, so that no feature of a baseline's dependencies reaches it.
-fn build_flumen(target: &Path) -> Result<PathBuf> {
+fn build(package: &str, binary: &str, target: &Path) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo
-        .args(["build", "--release", "--package", "flumen", "--target-dir"])
+        .args(["build", "--release", "--package", package, "--bin", binary, "--target-dir"])
         .arg(target)
         .current_dir(PACKAGE);
-    ensure!(cargo.status().context("cannot run cargo")?.success(), "flumen does not build");
-    Ok(target.join("release/flumen"))
+    ensure!(cargo.status().context("cannot run cargo")?.success(), "{binary} does not build");
+    Ok(target.join("release").join(binary))
 }
 
 fn processor() -> Result<String> {

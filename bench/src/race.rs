@@ -36,15 +36,15 @@ pub struct Track {
     pub tools: bool,
     /// How often a timed run repeats its program, for those too quick for the clock.
     pub repeats: u8,
-    /// The URLs of other servers.
-    pub servers: Vec<Variable>,
+    /// More for the programs' environment, such as the URLs of other servers.
+    pub variables: Vec<Variable>,
 }
 
 impl Track {
     /// Serves the data, for plain runs with no tools.
     pub fn new(data: Data, flumen: &Path, runs: u32) -> Result<Self> {
         let nginx = Nginx::start(&data.dir)?;
-        Ok(Self { data, nginx, flumen: flumen.into(), runs, tools: false, repeats: 1, servers: Vec::new() })
+        Ok(Self { data, nginx, flumen: flumen.into(), runs, tools: false, repeats: 1, variables: Vec::new() })
     }
 
     /// If a program fails, or its output differs from flumen's, says why and adds the workload to `failed`.
@@ -143,7 +143,7 @@ impl Track {
             ("JOB", self.job(workload).into()),
         ];
         let backend = env::var_os("FLUMEN_SIMD").map(|backend| ("FLUMEN_SIMD", backend));
-        Ok(variables.into_iter().chain(backend).chain(self.servers.iter().cloned()).collect())
+        Ok(variables.into_iter().chain(backend).chain(self.variables.iter().cloned()).collect())
     }
 
     fn job(&self, workload: &Workload) -> PathBuf {

@@ -9,6 +9,7 @@
 //! | `ROWS`, `PAGES` | how many rows are enriched, and how many pages there are |
 //! | `FLUMEN`, `JOB` | the binary and the workload's job file |
 //! | `PROXY`, `POSTGRES` | with `--wide`, the URLs of those servers |
+//! | `LIBRARY` | with `--wide`, the program that runs a job through the library |
 //! | `BENCH`, `PYTHON`, `PEERS` | this program, the Python of `ci/install`, and the folder `peers/` |
 
 use crate::nginx::Transport;

@@ -79,17 +79,16 @@ enum Program {
 }
 
 struct Context {
-    client: Client,
+    /// `None` for a program that makes no request.
+    client: Option<Client>,
     arguments: Baseline,
 }
 
 impl Baseline {
     /// Runs it to the end on this thread.
     pub fn run(self) -> Result<()> {
-        let provider = rustls::crypto::aws_lc_rs::default_provider();
-        provider.install_default().map_err(|_| anyhow!("a TLS provider is already installed"))?;
-        let ca = Certificate::from_pem(&fs::read(self.dir.join("ca.pem"))?)?;
-        let client = Client::builder().tls_certs_only([ca]).build()?;
+        let is_local = matches!(self.program, Program::CsvIn | Program::SqliteIn | Program::PostgresIn);
+        let client = (!is_local).then(|| self.client()).transpose()?;
         let context = Context { client, arguments: self };
         // A plain file, because `Stdout` would search each write for line ends.
         let out =
@@ -127,6 +126,13 @@ impl Baseline {
         })?;
         Ok(out.flush()?)
     }
+
+    fn client(&self) -> Result<Client> {
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        provider.install_default().map_err(|_| anyhow!("a TLS provider is already installed"))?;
+        let ca = Certificate::from_pem(&fs::read(self.dir.join("ca.pem"))?)?;
+        Ok(Client::builder().tls_certs_only([ca]).build()?)
+    }
 }
 
 #[derive(Deserialize)]
@@ -160,6 +166,10 @@ struct Page<'a> {
 }
 
 impl Context {
+    fn client(&self) -> &Client {
+        self.client.as_ref().expect("a program that makes requests has a client")
+    }
+
     async fn export(&self, out: &mut impl Write) -> Result<()> {
         let mut lines = self.get_lines("/export.ndjson").await?;
         while let Some(line) = lines.try_next().await? {
@@ -264,7 +274,7 @@ impl Context {
     }
 
     async fn post(&self, body: Vec<u8>) -> Result<()> {
-        let request = self.client.post(format!("{}/ingest", self.arguments.base));
+        let request = self.client().post(format!("{}/ingest", self.arguments.base));
         let response = request.header("content-type", "application/json").body(body).send().await?;
         response.error_for_status()?.bytes().await?;
         Ok(())
@@ -277,7 +287,7 @@ impl Context {
     }
 
     async fn get(&self, target: &str) -> reqwest::Result<Response> {
-        self.client.get(format!("{}{target}", self.arguments.base)).send().await?.error_for_status()
+        self.client().get(format!("{}{target}", self.arguments.base)).send().await?.error_for_status()
     }
 
     async fn get_lines(&self, target: &str) -> Result<FramedRead<impl AsyncRead + Unpin, LinesCodec>> {

@@ -109,7 +109,7 @@ impl Feature {
     /// Races the binary, the library and the peer.
     pub fn race(&self, track: &Track, failed: &mut Vec<String>) -> Option<Race> {
         let Self { name, ref job, transport, prefix, ref setup, launcher, output, agreement, .. } = *self;
-        let library = format!(r#"{launcher} "$BENCH" library {}"#, job_arguments(job, output));
+        let library = format!(r#"{launcher} "$LIBRARY" {}"#, job_arguments(job, output));
         let peer = format!("{launcher} {}", self.command);
         let rivals = &[
             Rival { name: self.peer, agreement, ..baseline(&peer) },

@@ -21,7 +21,7 @@ use crate::race::Track;
 /// Records in the small data.
 const SMALL: u32 = 1000;
 /// A small run takes a few ticks of the clock, so a sample is the mean of this many.
-const SMALL_REPEATS: u8 = 5;
+const SMALL_REPEATS: u8 = 40;
 
 /// All that `--wide` takes.
 pub fn names() -> Vec<&'static str> {
@@ -39,6 +39,8 @@ pub struct Survey<'a> {
     pub cache: &'a Path,
     /// The binary to time.
     pub flumen: &'a Path,
+    /// The program that runs a job through the library.
+    pub library: &'a Path,
     /// How many timed runs each program gets.
     pub runs: u32,
 }
@@ -76,7 +78,7 @@ impl Survey<'_> {
             let recipe = self.sized(records);
             let track = Track {
                 repeats,
-                servers: vec![proxy.variable(), postgres.variable()],
+                variables: vec![proxy.variable(), postgres.variable(), ("LIBRARY", self.library.into())],
                 ..self.track(&recipe)?
             };
             files::make(&recipe, &track.data.dir)?;
