@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use tokio_postgres::Row;
+use tokio_postgres::types::{Kind, Type};
 
 use super::session::Session;
 use super::value::{Postgres, Reading};
@@ -59,7 +60,7 @@ pub(super) fn has_key(session: &Session, table: &str, key: &[&str]) -> Result<bo
     Ok(session.query(sql, &[table])?.iter().any(|row| row.try_get(0).is_ok_and(is_key)))
 }
 
-/// Finds out how columns take text, asking once for each type.
+/// Finds out how columns take text, asking once for each type that is not a plain built-in one.
 pub(super) struct Readings<'a> {
     session: &'a Session,
     known: HashMap<TypeId, Reading>,
@@ -71,6 +72,11 @@ impl<'a> Readings<'a> {
     }
 
     pub(super) fn of(&mut self, column: &Existing) -> Result<Reading> {
+        if Type::from_oid(column.type_id.0)
+            .is_some_and(|kind| *kind.kind() == Kind::Simple && kind != Type::MONEY)
+        {
+            return Ok(Reading::of(&column.kind));
+        }
         self.of_type(column.type_id, 0)
             .map_err(|error| error.during(format_args!("column `{}`", column.name)))
     }

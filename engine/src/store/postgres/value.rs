@@ -1,5 +1,7 @@
 //! JSON values in the text format of `COPY`, refused where the server would round them.
 
+use std::borrow::Cow;
+
 use flumen_codecs::json::span::{self, Kind};
 
 use super::interval::Step;
@@ -138,13 +140,19 @@ impl Reading {
     pub(super) fn write(&self, value: &[u8], out: &mut Vec<u8>) -> Option<()> {
         match (self, span::kind(value)) {
             (_, Kind::Null) => out.extend(b"\\N"),
-            (Self::Json, _) => escape(value, out)?,
+            (Self::Exact, Kind::Number | Kind::Bool) => out.extend_from_slice(value),
+            // A row is JSON on one line, so it has no other byte that needs an escape.
+            (Self::Json, _) => escape_at(value, memchr::memchr3_iter(b'\\', b'\t', b'\r', value), out)?,
             (Self::Array(element), Kind::Array) => {
                 let mut literal = Vec::new();
                 element.write_array(value, &mut literal)?;
                 escape(&literal, out)?;
             }
-            _ => escape(Some(span::unescape(value)).filter(|text| self.keeps(text))?.as_ref(), out)?,
+            (_, kind) => match Some(span::unescape(value)).filter(|text| self.keeps(text))? {
+                // What needs no escape in a JSON string needs none here.
+                Cow::Borrowed(text) if kind == Kind::String => out.extend_from_slice(text),
+                text => escape(&text, out)?,
+            },
         }
         Some(())
     }
@@ -233,22 +241,27 @@ fn parts(literal: &[u8], separators: &[u8]) -> Vec<Vec<u8>> {
 }
 
 /// `None` for text with a NUL, which PostgreSQL cannot store.
-#[inline]
 fn escape(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    if !text.iter().fold(false, |found, &byte| found | (byte == b'\\') | (byte <= b'\r')) {
-        out.extend_from_slice(text);
-        return Some(());
-    }
-    for &byte in text {
-        match byte {
+    escape_at(text, (0..text.len()).filter(|&at| text[at] == b'\\' || text[at] <= b'\r'), out)
+}
+
+/// As [`escape`], where only the bytes at `places` may need it.
+#[inline]
+fn escape_at(text: &[u8], places: impl Iterator<Item = usize>, out: &mut Vec<u8>) -> Option<()> {
+    let mut done = 0;
+    for at in places {
+        out.extend_from_slice(&text[done..at]);
+        done = at + 1;
+        match text[at] {
             0 => return None,
             b'\\' => out.extend(b"\\\\"),
             b'\n' => out.extend(b"\\n"),
             b'\r' => out.extend(b"\\r"),
             b'\t' => out.extend(b"\\t"),
-            _ => out.push(byte),
+            other => out.push(other),
         }
     }
+    out.extend_from_slice(&text[done..]);
     Some(())
 }
 
@@ -336,6 +349,8 @@ mod tests {
             ("text", r#""a\tb\\N\n""#, Some(r"a\tb\\N\n")),
             ("text", r#""a\u0000""#, None),
             ("jsonb", r#""a\n""#, Some(r#""a\\n""#)),
+            ("jsonb", "[1,\t\r2]", Some(r"[1,\t\r2]")),
+            ("text", "[\t\"\\\\\"]", Some(r#"[\t"\\\\"]"#)),
             ("numeric(10,2)", "1.10", Some("1.10")),
             ("numeric(10,2)", r#""1.105""#, None),
             ("numeric(10,2)", r#"".105""#, None),

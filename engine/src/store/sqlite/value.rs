@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use flumen_codecs::json::span::{self, Kind};
 use rusqlite::types::{Assign, ToSql, ValueRef};
 
+use crate::store::number::{MAX_EXACT, Short};
 use crate::store::seen::{Family, Seen};
 use crate::store::table::Types;
 use crate::store::{ColumnType, number};
@@ -64,12 +65,27 @@ impl Affinity {
         }
     }
 
+    /// The usual number, which is quick to read, if the column plainly keeps it.
+    fn short(self, value: &[u8]) -> Option<ValueRef<'static>> {
+        let short = Short::read(value)?;
+        match short.integer() {
+            Some(whole) if self != Self::Real => Some(ValueRef::Integer(whole)),
+            _ => short.double().filter(|double| double.abs() < MAX_EXACT as f64).map(ValueRef::Real),
+        }
+    }
+
     /// `None` if the column would change the value.
     pub(super) fn convert(self, value: &[u8], given: Option<ColumnType>) -> Option<Bound<'_>> {
         let text = match span::kind(value) {
             Kind::Null => return Some(Bound::Plain(ValueRef::Null)),
             Kind::Bool if self != Self::Text => {
                 return Some(Bound::Plain(ValueRef::Integer((value == b"true").into())));
+            }
+            Kind::Number
+                if self != Self::Text
+                    && let Some(number) = self.short(value) =>
+            {
+                return Some(Bound::Plain(number));
             }
             _ if given == Some(ColumnType::Json) => value.into(),
             _ => span::unescape(value),
