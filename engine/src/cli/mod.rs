@@ -77,6 +77,7 @@ struct Arguments {
 }
 
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a job, or continue one that stopped
     #[command(after_help = RUN_EXAMPLES)]

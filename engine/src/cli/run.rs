@@ -19,7 +19,7 @@ use crate::run::plan::{Restart, Shard};
 use crate::run::{Control, Hooks, Options, Summary, execute};
 use crate::secret;
 
-/// A job file, and what makes it one job among others.
+// A job file, and what makes it one job among others. Clap would take a doc comment here for the help of a command.
 #[derive(Debug, Args)]
 pub(super) struct JobArguments {
     /// The job file
@@ -38,7 +38,7 @@ pub(super) struct JobArguments {
     state: Option<PathBuf>,
 }
 
-/// How any run is bounded and shown.
+// How any run is bounded and shown.
 #[derive(Debug, Default, Args)]
 pub(super) struct RunArguments {
     /// Stop after this many rows

@@ -117,6 +117,7 @@ impl Step {
             Some(RecordsPath::Json(path)) => Some(Selection::new(path.clone())),
             _ => None,
         };
+        let compressors = if plan.request.compresses() { crate::cores() + 1 } else { 0 };
         Self {
             plan,
             stats,
@@ -130,7 +131,7 @@ impl Step {
             selection,
             acks: Mutex::default(),
             saved_names: Mutex::default(),
-            compressors: Semaphore::new(crate::cores() + 1),
+            compressors: Semaphore::new(compressors),
             has_told_of_more: AtomicBool::new(false),
         }
     }

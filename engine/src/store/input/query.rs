@@ -27,7 +27,6 @@ const BLOCK: usize = STEP + STEP / 8;
 pub(super) struct Query {
     name: String,
     types: Types,
-    file: File,
     parts: mpsc::Receiver<Result<Part>>,
     offset: u64,
     rows: u64,
@@ -39,6 +38,7 @@ enum Part {
     Held(Block, OwnedSemaphorePermit),
     /// The next bytes of the file.
     Spooled {
+        file: Arc<File>,
         len: usize,
         count: usize,
     },
@@ -47,7 +47,8 @@ enum Part {
 
 /// Takes a query's result from the database.
 pub(in crate::store) struct Collector {
-    file: File,
+    /// Made when it is first needed.
+    file: Option<Arc<File>>,
     parts: mpsc::Sender<Result<Part>>,
     memory: Arc<Semaphore>,
     rows: BlockBuilder,
@@ -56,12 +57,9 @@ pub(in crate::store) struct Collector {
 
 impl Query {
     pub(super) fn open(settings: &QuerySettings, types: Types, limits: Limits) -> Result<Self> {
-        let path = env::temp_dir().join(format!("flumen-input-{:016x}", fastrand::u64(..)));
-        let file = disk::create(&path, disk::PRIVATE)?;
-        disk::remove(&path)?;
         let (sender, parts) = mpsc::channel();
         let mut out = Collector {
-            file: file.try_clone()?,
+            file: None,
             parts: sender,
             memory: Arc::new(Semaphore::new(IN_MEMORY)),
             rows: BlockBuilder::default(),
@@ -80,7 +78,7 @@ impl Query {
             let end = read.and_then(|()| out.flush()).map(|()| Part::End);
             _ = out.parts.send(end);
         })?;
-        Ok(Self { name: settings.to_string(), types, file, parts, offset: 0, rows: 0 })
+        Ok(Self { name: settings.to_string(), types, parts, offset: 0, rows: 0 })
     }
 
     fn next(&mut self, out: &mut Vec<Item>) -> Result<bool> {
@@ -88,9 +86,9 @@ impl Query {
             match self.parts.recv().map_err(|_| Error::new("the query's thread stopped unexpectedly"))?? {
                 Part::Columns(names) => return self.types.bind(&names, true).map(|()| true),
                 Part::Held(block, _share) => block,
-                Part::Spooled { len, count } => {
+                Part::Spooled { file, len, count } => {
                     let mut bytes = vec![0; len];
-                    self.file.read_exact_at(&mut bytes, self.offset)?;
+                    file.read_exact_at(&mut bytes, self.offset)?;
                     self.offset += len as u64;
                     Block::new(bytes.into(), count)
                 }
@@ -156,10 +154,24 @@ impl Collector {
         if let Ok(share) = Arc::clone(&self.memory).try_acquire_many_owned(len) {
             return self.send(Part::Held(block, share));
         }
-        let written = self.file.write_all(block.bytes());
-        written
-            .map_err(|error| Error::from(error).during("its rows wait in the directory that TMPDIR names"))?;
-        self.send(Part::Spooled { len: block.bytes().len(), count: block.rows() })
+        let file = self
+            .spool(block.bytes())
+            .map_err(|error| error.during("its rows wait in the directory that TMPDIR names"))?;
+        self.send(Part::Spooled { file, len: block.bytes().len(), count: block.rows() })
+    }
+
+    fn spool(&mut self, rows: &[u8]) -> Result<Arc<File>> {
+        let mut file = match &self.file {
+            Some(file) => Arc::clone(file),
+            None => {
+                let path = env::temp_dir().join(format!("flumen-input-{:016x}", fastrand::u64(..)));
+                let file = disk::create(&path, disk::PRIVATE)?;
+                disk::remove(&path)?;
+                Arc::clone(self.file.insert(file.into()))
+            }
+        };
+        file.write_all(rows)?;
+        Ok(file)
     }
 
     fn send(&self, part: Part) -> Result<()> {
