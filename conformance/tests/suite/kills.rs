@@ -70,13 +70,13 @@ fn serve(request: &Request) -> Reply {
 /// Runs `job` to its end through up to `most` kills, each within `span` of a start. Says how many there were.
 fn run_through_kills(
     sandbox: &Sandbox,
-    server: &Server,
+    has_had_effect: impl Fn() -> bool,
     job: &str,
     span: Duration,
     most: usize,
     seed: u64,
 ) -> usize {
-    let (mut random, before) = (fastrand::Rng::with_seed(seed), server.count());
+    let mut random = fastrand::Rng::with_seed(seed);
     for kills in 0..most {
         let running = sandbox.job(job).spawn();
         thread::sleep(span.mul_f64(random.f64()));
@@ -86,8 +86,8 @@ fn run_through_kills(
             outcome.assert_success();
             return kills;
         }
-        // The state is there before the first request, and goes when the run is complete.
-        if server.count() > before && !sandbox.exists("state") {
+        // Once a row has been sent or has reached the output, there is no state only if the run is complete.
+        if !sandbox.exists("state") && has_had_effect() {
             return kills + 1;
         }
     }
@@ -106,12 +106,14 @@ fn compare(read: &str, (place, write): (&str, &str), seed: u64) -> usize {
         sandbox.job(format!("[input]\npath = '-'\n{output}")).stdin(lines([7, 1000])).run().assert_success();
         let (job, began) =
             (job(&server, &format!("{}\n{output}\n{STATE}", read.replace("PAGED", PAGED))), Instant::now());
+        let read_back = || sandbox.job(format!("[input]\n{place}")).run();
+        let has_new_rows = || read_back().assert_success().rows().len() != 2;
         match span {
             None => _ = sandbox.job(job).run().assert_success(),
-            Some(span) => kills = run_through_kills(&sandbox, &server, &job, span, 12, seed),
+            Some(span) => kills = run_through_kills(&sandbox, has_new_rows, &job, span, 12, seed),
         }
         span = Some(began.elapsed() / 2);
-        let read_back = sandbox.job(format!("[input]\n{place}")).run();
+        let read_back = read_back();
         let mut rows: Vec<String> = read_back.assert_success().rows().into_iter().map(Into::into).collect();
         if place.contains("table") {
             rows.sort();
@@ -193,7 +195,8 @@ fn a_killed_send_repeats_only_what_was_in_flight() {
             on_error = 'reject'\nfields = {{ id = '$.id' }}\n[output]\npath = 'out.ndjson'"
         );
         let (sandbox, job) = (with_input(0..ROWS), job(&server, &format!("{read}\n{send}\n{STATE}")));
-        let kills = run_through_kills(&sandbox, &server, &job, Duration::from_millis(250), 20, seed);
+        let kills =
+            run_through_kills(&sandbox, || server.count() > 0, &job, Duration::from_millis(250), 20, seed);
         let sent = received(&server);
         assert!(
             sent.len() <= ROWS + kills * CONCURRENCY * 2,

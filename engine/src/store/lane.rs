@@ -1,7 +1,7 @@
 //! The queue in front of one output, and the thread that serves it.
 //!
 //! Whoever holds the output's lock takes the tasks in order. That is the lane's thread, or the writer itself when
-//! a hand-off would cost more than it saves.
+//! a hand-off would cost more than it saves. Where that is always so, there is no thread.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use flumen_codecs::{Block, BlockBuilder};
 use futures_util::task::AtomicWaker;
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::oneshot;
 
 use super::output::Output;
 use super::sink::Effort;
@@ -54,6 +55,8 @@ pub(super) type Call = Box<dyn FnOnce(&mut Output) -> Result<()> + Send>;
 enum Task {
     Write(Block),
     Call(Call),
+    /// Let go of the output, and then of the sender.
+    End(oneshot::Sender<()>),
 }
 
 pub(super) struct Lane {
@@ -96,8 +99,10 @@ impl Lane {
         let effort = output.sink.effort();
         let output = Mutex::new(Some(output));
         let lane = Arc::new(Self { output, queue: Mutex::default(), work: Condvar::new(), effort, health });
-        let served = Serving(Arc::clone(&lane));
-        thread::Builder::new().name("output".into()).spawn(move || served.run())?;
+        if effort != Effort::Trivial {
+            let served = Serving(Arc::clone(&lane));
+            thread::Builder::new().name("output".into()).spawn(move || served.run())?;
+        }
         Ok(lane)
     }
 
@@ -128,6 +133,9 @@ impl Lane {
 
     /// Has the queued tasks done, here or by the lane's thread.
     fn serve(&self) {
+        if self.effort == Effort::Trivial {
+            return self.drain(&mut self.output.lock());
+        }
         match self.effort.is_inline().then(|| self.output.try_lock()).flatten() {
             Some(mut output) => self.drain(&mut output),
             None => _ = self.work.notify_one(),
@@ -153,12 +161,26 @@ impl Lane {
 
     /// Has `call` run after the rows written so far.
     pub(super) fn call(&self, call: impl FnOnce(&mut Output) -> Result<()> + Send + 'static) {
+        self.add(Task::Call(Box::new(call)));
+    }
+
+    /// Completes when the tasks so far are done, and the output's files are closed.
+    pub(super) async fn end(&self) {
+        let (sender, dropped) = oneshot::channel();
+        self.add(Task::End(sender));
+        _ = dropped.await;
+    }
+
+    /// Queues a task that may wait for the disk or a database.
+    fn add(&self, task: Task) {
         let mut queue = self.queue.lock();
-        if !queue.stopped {
-            queue.push_small();
-            queue.tasks.push_back(Task::Call(Box::new(call)));
-            self.work.notify_one();
+        if queue.stopped {
+            return;
         }
+        queue.push_small();
+        queue.tasks.push_back(task);
+        drop(queue);
+        if self.effort == Effort::Trivial { self.serve() } else { _ = self.work.notify_one() }
     }
 
     /// Why a call was dropped. The lock is held until the error of a failed call is recorded.
@@ -179,10 +201,11 @@ impl Lane {
 
     fn drain(&self, output: &mut Option<Output>) {
         while let Some(task) = self.next_task() {
-            self.attempt(output, |output| match task {
-                Task::Write(block) => output.write(&block),
-                Task::Call(call) => call(output),
-            });
+            match task {
+                Task::Write(block) => _ = self.attempt(output, |output| output.write(&block)),
+                Task::Call(call) => _ = self.attempt(output, call),
+                Task::End(_sender) => *output = None,
+            }
         }
     }
 

@@ -136,6 +136,15 @@ impl Output {
         Ok((OutputMark { sink: prepared.mark, ..self.mark.clone() }, prepared.files))
     }
 
+    /// Seals the output, and syncs what publishing it with no checkpoint rests on.
+    pub(super) fn seal_alone(&mut self) -> Result<()> {
+        self.sink.seal()?;
+        // The database keeps a table's rows, and publishing a file syncs its directory.
+        let files = if self.is_table() { Vec::new() } else { self.sink.prepare()?.files };
+        let is_directory = |file: &File| file.metadata().is_ok_and(|about| about.is_dir());
+        Ok(files.iter().filter(|file| !is_directory(file)).try_for_each(File::sync_data)?)
+    }
+
     pub(super) fn close(&mut self, complete: bool) -> Result<Report> {
         self.sink.close(complete)?;
         self.is_resumable &= !complete;

@@ -16,6 +16,8 @@ use super::{Error, OutputSettings, Result};
 /// [`commit`](Self::commit); rows keep coming in between. A complete run ends with [`seal`](Self::seal), a
 /// checkpoint, [`publish`](Self::publish), the replacement of the state file, and [`close`](Self::close). After a
 /// crash anywhere, a sink that is opened with the mark in the state file stands exactly at that mark.
+///
+/// Where publishing replaces all that was there, a run that has taken no checkpoint may leave both out.
 pub(super) trait Sink: Send {
     fn write(&mut self, block: &Block) -> Result<()>;
 

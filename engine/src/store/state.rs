@@ -82,6 +82,11 @@ impl StateFile {
         &self.journal
     }
 
+    /// Whether there is no file, as before a job's first run and after most complete ones.
+    pub fn is_blank(&self) -> bool {
+        self.path.try_exists().is_ok_and(|exists| !exists)
+    }
+
     /// Where the file is.
     pub fn path(&self) -> &Path {
         &self.path

@@ -12,7 +12,7 @@ use super::journal::Journal;
 use super::lane::{Health, Lane};
 use super::output::{Output, OutputMark};
 use super::state::Header;
-use super::{OutputSettings, Report, Result, StateFile};
+use super::{Error, OutputSettings, Report, Result, StateFile, WriteMode};
 
 /// The outputs of a run and its state file.
 ///
@@ -24,6 +24,10 @@ pub struct Store {
     /// Of the last checkpoint taken.
     number: u64,
     orders: mpsc::Sender<Order>,
+    /// Until the first order gives it a thread.
+    keeper: Option<Keeper>,
+    /// Whether there is no state to keep in step, and one output, which publishing replaces in a single step.
+    is_alone: bool,
 }
 
 /// What the thread that owns the state file is to do, in order.
@@ -43,6 +47,8 @@ impl Store {
     /// unfinished run left is discarded.
     pub fn open(state: Option<StateFile>, outputs: Vec<OutputSettings>, resume: bool) -> Result<Self> {
         let work = state.as_ref().map_or_else(env::temp_dir, StateFile::work);
+        let is_alone = matches!(&outputs[..], [only] if only.write == WriteMode::Replace)
+            && state.as_ref().is_none_or(StateFile::is_blank);
         let mut outputs =
             Output::open_all(&outputs, &work, state.as_ref().map_or(&[], StateFile::marks), resume)?;
         if state.is_some() {
@@ -57,12 +63,14 @@ impl Store {
             journal: state.is_some().then(|| Journal::new(work)),
             number: state.as_ref().map_or(0, |state| state.next_number),
             orders,
+            keeper: None,
+            is_alone,
         };
         for output in outputs {
             store.lanes.push(Lane::start(output, Arc::clone(&store.health))?);
         }
-        let keeper = Keeper { state, lanes: store.lanes.clone(), health: Arc::clone(&store.health) };
-        thread::Builder::new().name("checkpoint".into()).spawn(move || keeper.run(received))?;
+        let (lanes, health) = (store.lanes.clone(), Arc::clone(&store.health));
+        store.keeper = Some(Keeper { state, lanes, health, orders: received });
         Ok(store)
     }
 
@@ -94,7 +102,8 @@ impl Store {
 
     /// Completes when the checkpoints started so far are durable.
     ///
-    /// The first one must be awaited before any row is written or sent.
+    /// The first one must be awaited before any row is written or sent, unless the state
+    /// [is blank](StateFile::is_blank) and starting over would leave no trace of those rows.
     pub fn durable(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         self.ask(Order::Answer)
     }
@@ -109,6 +118,9 @@ impl Store {
     /// file, or removes it. A run that resumes from `finishing` writes no row and calls this again.
     pub async fn finish(mut self, finishing: Vec<u8>, done: Option<Vec<u8>>) -> Result<Vec<Report>> {
         let reports = async {
+            if self.is_alone && self.keeper.is_some() && done.is_none() {
+                return self.publish_alone(finishing).await;
+            }
             self.on_each(|output| output.sink.seal()).await?;
             self.save(finishing);
             self.durable().await?;
@@ -119,12 +131,43 @@ impl Store {
                 )
                 .await?;
             }
-            _ = self.orders.send(Order::Complete { number: self.number + 1, run: done });
+            self.order(Order::Complete { number: self.number + 1, run: done });
             self.durable().await?;
             self.on_each(|output| output.close(true)).await
         };
         let reports = reports.await;
-        self.ask(Order::Release).await.and(reports)
+        self.release().await.and(reports)
+    }
+
+    /// Completes a run that has taken no checkpoint, and takes none: after a crash on either side of the one step that
+    /// publishes, the next run starts over, and replaces whatever it finds.
+    async fn publish_alone(&mut self, finishing: Vec<u8>) -> Result<Vec<Report>> {
+        let publish = |output: &mut Output| {
+            output.seal_alone()?;
+            match output.sink.publish() {
+                Ok(()) => output.close(true).map(Ok),
+                Err(refusal) => Ok(Err(output.blame(refusal))),
+            }
+        };
+        let reports: Result<_> = self.on_each(publish).await?.into_iter().collect();
+        if reports.is_err() {
+            // The next run then only has to publish.
+            self.checkpoint(finishing);
+            self.durable().await?;
+        }
+        reports
+    }
+
+    /// Lets go of the outputs, and then of the lock.
+    async fn release(&mut self) -> Result<()> {
+        if self.keeper.is_none() {
+            return self.ask(Order::Release).await;
+        }
+        for lane in &self.lanes {
+            lane.end().await;
+        }
+        self.keeper = None;
+        self.health.check()
     }
 
     /// Stops an unfinished run, after a last checkpoint if there are `bytes`.
@@ -140,7 +183,7 @@ impl Store {
         let saved = self.durable().await;
 
         let closed = self.on_each(|output| output.close(false)).await;
-        self.ask(Order::Release).await.and(saved).and(closed.map(drop))
+        self.release().await.and(saved).and(closed.map(drop))
     }
 
     fn save(&mut self, run: Vec<u8>) {
@@ -151,7 +194,19 @@ impl Store {
             part
         };
         let parts = self.lanes.iter().map(prepare).collect();
-        _ = self.orders.send(Order::Save { number: self.number, run, parts });
+        self.order(Order::Save { number: self.number, run, parts });
+    }
+
+    fn order(&mut self, order: Order) {
+        _ = self.orders.send(order);
+        self.start_keeper();
+    }
+
+    fn start_keeper(&mut self) {
+        let Some(keeper) = self.keeper.take() else { return };
+        if let Err(error) = thread::Builder::new().name("checkpoint".into()).spawn(move || keeper.run()) {
+            self.health.fail(Error::from(error).during("cannot save a checkpoint"));
+        }
     }
 
     fn ask(
@@ -159,7 +214,12 @@ impl Store {
         order: fn(oneshot::Sender<()>) -> Order,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
         let (answer, answered) = oneshot::channel();
-        _ = self.orders.send(order(answer));
+        // A keeper that has had no order has nothing to finish.
+        if self.keeper.is_some() {
+            _ = answer.send(())
+        } else {
+            _ = self.orders.send(order(answer))
+        }
         let health = Arc::clone(&self.health);
         async move { answered.await.map_or_else(|_| Err(health.cause()), |()| health.check()) }
     }
@@ -191,6 +251,8 @@ impl Store {
 impl Drop for Store {
     fn drop(&mut self) {
         self.lanes.iter().for_each(|lane| lane.stop(false));
+        // It holds the lock until the outputs are closed.
+        self.start_keeper();
     }
 }
 
@@ -199,14 +261,15 @@ struct Keeper {
     state: Option<StateFile>,
     lanes: Vec<Arc<Lane>>,
     health: Arc<Health>,
+    orders: mpsc::Receiver<Order>,
 }
 
 impl Keeper {
-    fn run(self, orders: mpsc::Receiver<Order>) {
+    fn run(self) {
         let mut released = None;
         // A sync that failed once may succeed later without the lost pages, so nothing is saved after a failure.
         let mut sound = true;
-        for order in orders {
+        for order in &self.orders {
             let done = match order {
                 Order::Save { number, run, parts } if sound => self.save(number, &run, parts),
                 Order::Complete { number, run } if sound => self.complete(number, run),

@@ -79,6 +79,7 @@ impl Session<'_> {
 
         let mut driver = self.driver(pipeline, outputs, journal)?;
         self.confirm_limits(&driver)?;
+        let is_blank = state.as_ref().is_none_or(StateFile::is_blank);
         let mut store = Store::open(state, settings, self.summary.resumed)?;
         self.has_used_input = driver.source.is_fleeting;
         self.can_roll_back &= !self.has_used_input;
@@ -90,8 +91,10 @@ impl Session<'_> {
             }
             session.encode(is_resumable)
         };
+        // Otherwise a checkpoint of no rows would tell the next run nothing.
+        let saves_first = !is_blank || !self.can_roll_back || self.run.keeps_rejects;
         let outcome = match self.run.phase {
-            Phase::Rows => self.drive(&mut driver, &mut store, &mut checkpoint).await,
+            Phase::Rows => self.drive(&mut driver, &mut store, saves_first, &mut checkpoint).await,
             _ => Ok(()),
         };
         if let Err(halt) = outcome {
@@ -144,16 +147,17 @@ impl Session<'_> {
         self.planner.pipeline(&globals).map_err(Halt::Failed)
     }
 
-    /// Polls the driver to its end, with a checkpoint first and then at every interval.
+    /// Polls the driver to its end, with a checkpoint at every interval, and one at the start if it `saves_first`.
     async fn drive(
         &mut self,
         driver: &mut Driver,
         store: &mut Store,
+        saves_first: bool,
         checkpoint: &mut (impl FnMut(&mut Self, &mut Driver) -> Result<Vec<u8>, Halt> + Send),
     ) -> Result<(), Halt> {
         driver.check_rejects()?;
         let has_state = self.outline.state.is_some();
-        if has_state {
+        if has_state && saves_first {
             store.checkpoint(checkpoint(self, driver)?);
             store.durable().await?;
         }

@@ -2,7 +2,8 @@
 //!
 //! Rows are spooled, and reach the table only once a checkpoint covers them. Each segment is loaded in a
 //! transaction that also counts it in [`PROGRESS`], so a run that was killed rolls the table forward and never
-//! loads a segment twice. `replace` loads all segments in one transaction, when the run completes.
+//! loads a segment twice. `replace` loads all segments in one transaction, when the run completes. A few
+//! rows for it stay in memory, until a checkpoint needs them on disk.
 
 mod schema;
 
@@ -23,6 +24,8 @@ use super::{Database, Error, OutputSettings, Result, WriteMode};
 /// The table that holds, for each unfinished run, how many segments it has loaded.
 pub(super) const PROGRESS: &str = "_flumen_progress";
 const SEGMENT_BYTES: u64 = 16 << 20;
+/// How many bytes of rows `replace` holds before it starts the spool.
+const HELD_BYTES: usize = 1 << 20;
 
 /// One database's way to fill a table.
 pub(super) trait Loader: Send {
@@ -67,12 +70,14 @@ pub(super) struct Load<'a> {
     pub(super) segments: Range<u64>,
     names: &'a Columns,
     spool: &'a Spool,
+    held: &'a [Block],
 }
 
 impl Load<'_> {
     /// Visits each row, with a cell for each of the columns.
     pub(super) fn each_row(&self, mut visit: impl FnMut(Cells) -> Result<()>) -> Result<()> {
         let mut names = self.names.clone();
+        self.held.iter().try_for_each(|block| names.each_row(block, &mut visit))?;
         self.segments
             .clone()
             .try_for_each(|segment| self.spool.read(segment, &mut |block| names.each_row(block, &mut visit)))
@@ -95,6 +100,8 @@ struct Table {
     /// The places of the key's columns.
     key: Vec<usize>,
     spool: Spool,
+    /// All the rows so far, while the spool is empty.
+    held: Vec<Block>,
     names: Columns,
     seen: Vec<Seen>,
     /// How many segments the table has, and how many a checkpoint covers.
@@ -126,22 +133,35 @@ pub(super) fn open(
     let Mark { mut names, seen, end } = opening.resumed()?.unwrap_or_default();
     settings.columns.iter().for_each(|name| _ = names.add(name));
     let key = key.iter().map(|name| names.add(name)).collect();
-    // PostgreSQL's client has a runtime of its own, which cannot be entered from the caller's.
     let connect = || -> Result<_> {
         let mut loader = connect(database, destination)?;
         let loaded =
             if end.segment > 0 && settings.write != WriteMode::Replace { loader.progress()? } else { 0 };
         Ok((loader, loaded))
     };
-    let connected = std::thread::scope(|scope| scope.spawn(connect).join());
-    let (loader, loaded) = connected.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    let (loader, loaded) = match database {
+        // Its client has a runtime of its own, which cannot be entered from the caller's.
+        Database::Postgres(_) => std::thread::scope(|scope| scope.spawn(connect).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Database::Sqlite(_) => connect(),
+    }?;
     loader.check_names(names.names())?;
     if loaded > end.segment {
         return Err(Error::stale("the table has rows from after the checkpoint"));
     }
     let spool = Spool::open(opening.work, "ndjson", end)?;
     (loaded..end.segment).try_for_each(|segment| spool.require(segment).map(drop))?;
-    Ok(Box::new(Table { loader, settings, key, spool, names, seen, loaded, durable: end.segment }))
+    Ok(Box::new(Table {
+        loader,
+        settings,
+        key,
+        spool,
+        held: Vec::new(),
+        names,
+        seen,
+        loaded,
+        durable: end.segment,
+    }))
 }
 
 fn connect(database: &Database, destination: Destination) -> Result<Box<dyn Loader>> {
@@ -171,7 +191,22 @@ impl Table {
             segments,
             names: &self.names,
             spool: &self.spool,
+            held: &self.held,
         })
+    }
+
+    fn has_spooled(&self) -> bool {
+        self.spool.end().segment > 0 || self.spool.end().len > 0
+    }
+
+    fn spool_held(&mut self) -> Result<()> {
+        self.held.drain(..).try_for_each(|block| self.spool.append(block.bytes()))
+    }
+
+    fn end_segment(&mut self) {
+        if self.spool.end().len > 0 {
+            self.spool.rotate();
+        }
     }
 
     fn catch_up(&mut self) -> Result<()> {
@@ -198,7 +233,11 @@ impl Sink for Table {
         if self.names.names().len() > width {
             self.loader.check_names(self.names.names())?;
         }
-        self.spool.append(block.bytes())?;
+        self.held.extend((!block.is_empty()).then(|| block.clone()));
+        let held: usize = self.held.iter().map(|block| block.bytes().len()).sum();
+        if !self.replaces() || self.has_spooled() || held > HELD_BYTES {
+            self.spool_held()?;
+        }
         if self.spool.end().len >= SEGMENT_BYTES {
             self.spool.rotate();
             // One segment out for each one in holds the source to the database's pace.
@@ -208,8 +247,9 @@ impl Sink for Table {
     }
 
     fn prepare(&mut self) -> Result<Prepared> {
-        if self.spool.end().len > 0 && !self.replaces() {
-            self.spool.rotate();
+        self.spool_held()?;
+        if !self.replaces() {
+            self.end_segment();
         }
         let mark = Mark { names: self.names.clone(), seen: self.seen.clone(), end: self.spool.end() };
         Prepared::new(&mark, self.spool.handles()?)
@@ -231,17 +271,19 @@ impl Sink for Table {
     }
 
     fn seal(&mut self) -> Result<()> {
-        if self.spool.end().len > 0 {
-            self.spool.rotate();
-        }
-        if self.spool.end().segment == 0 {
+        self.end_segment();
+        if !self.has_spooled() && self.held.is_empty() {
             self.settings.types.iter().for_each(|(name, _)| _ = self.names.add(name));
         }
         Ok(())
     }
 
     fn publish(&mut self) -> Result<()> {
-        if self.replaces() || self.durable == 0 { self.load(0..self.durable) } else { self.catch_up() }
+        if self.replaces() {
+            self.end_segment();
+            return self.load(0..self.spool.end().segment);
+        }
+        if self.durable == 0 { self.load(0..0) } else { self.catch_up() }
     }
 
     fn close(&mut self, complete: bool) -> Result<()> {

@@ -305,3 +305,43 @@ async fn what_others_append_before_a_run_is_published_stays() {
         assert_eq!(read(dir, name), theirs);
     }
 }
+
+#[tokio::test]
+async fn a_lone_output_is_replaced_with_no_checkpoint() {
+    for name in ["r.csv", "r.ndjson.zst", "r.parquet", "db"] {
+        let dirs = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let [plain, dir] = dirs.each_ref().map(tempfile::TempDir::path);
+        let output = |dir| match name {
+            "db" => table(dir, "t", WriteMode::Replace),
+            _ => file(dir, name, WriteMode::Replace),
+        };
+        let rows: Vec<_> = (0..ROWS).map(row).collect();
+        // No checkpoint can be saved while a directory has its draft's name.
+        fs::create_dir(dir.join("state.new")).unwrap();
+        for place in [plain, dir] {
+            let mut store = open(place, &output(place), false).unwrap();
+            if place == plain {
+                save(&mut store, "").await.unwrap();
+            }
+            store.write(0, block(&rows));
+            assert_eq!(store.finish(Vec::new(), None).await.unwrap()[0].rows, ROWS as u64);
+        }
+        assert!(fs::read(dir.join(name)).unwrap() == fs::read(plain.join(name)).unwrap(), "{name}");
+        assert_eq!(names(dir), [name, "state.new"]);
+    }
+}
+
+#[tokio::test]
+async fn a_lone_output_that_is_refused_gets_its_checkpoint() {
+    let dir = tempfile::tempdir().unwrap();
+    let (dir, output) = (dir.path(), table(dir.path(), "t", WriteMode::Replace));
+    query(dir, "CREATE TABLE t (value CHECK (value > 1))");
+    let mut store = open(dir, &output, false).unwrap();
+    store.write(0, block(&["1", "2"]));
+    let error = store.finish("finishing".into(), None).await.unwrap_err();
+    assert!(error.to_string().contains("CHECK"), "{error}");
+    assert_eq!(state(dir).checkpoint(), Some(&b"finishing"[..]));
+    query(dir, "DROP TABLE t");
+    open(dir, &output, true).unwrap().finish(Vec::new(), None).await.unwrap();
+    assert_eq!(query(dir, "SELECT * FROM t"), ["1", "2"]);
+}
