@@ -144,8 +144,11 @@ pub(crate) trait Simd: Copy {
     /// Moves the low bits of `bits`, in order, to the places that `mask` has set.
     fn deposit(self, bits: u64, mask: u64) -> u64;
 
-    /// Makes each bit the parity of itself and all below it.
-    fn prefix_xor(self, mask: u64) -> u64;
+    /// As [`prefix_xor`], and quicker for one mask alone.
+    #[inline(always)]
+    fn prefix_xor(self, mask: u64) -> u64 {
+        prefix_xor(mask)
+    }
 
     /// For each byte, 64, plus the bits of `up` and less those of `down`, from the lowest to its own.
     #[inline(always)]
@@ -209,6 +212,12 @@ pub(crate) const LINE_BREAKS: Set = Set::new(b"\r\n");
 #[inline(always)]
 pub(crate) fn first(len: usize) -> u64 {
     u64::MAX >> (64 - len)
+}
+
+/// Makes each bit the parity of itself and all below it. A loop of these compiles to vector instructions.
+#[inline(always)]
+pub(crate) fn prefix_xor(mask: u64) -> u64 {
+    [1, 2, 4, 8, 16, 32].into_iter().fold(mask, |mask, shift| mask ^ mask << shift)
 }
 
 /// The 64 items from `at` on.

@@ -136,9 +136,4 @@ impl Simd for Portable {
         }
         deposited
     }
-
-    #[inline(always)]
-    fn prefix_xor(self, mask: u64) -> u64 {
-        [1, 2, 4, 8, 16, 32].into_iter().fold(mask, |mask, shift| mask ^ mask << shift)
-    }
 }

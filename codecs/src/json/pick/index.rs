@@ -3,11 +3,9 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use crate::json::scanner::{FOLD, Strings, WHITESPACE};
-use crate::simd::{Backend, Kernel, Set, Simd, apart, bits_from, window, window_mut};
+use crate::json::scanner::{BATCH, FOLD, Strings, WHITESPACE, each_block};
+use crate::simd::{Backend, Kernel, Set, Simd, apart, bits_from, first, window, window_mut};
 
-/// How many bytes of rows are indexed at once, give or take a row.
-const BATCH: usize = 16 << 10;
 /// The most bytes that are indexed, since an index can be seven times their size.
 const MAX_LEN: usize = 4 << 20;
 /// The most levels of containers that are indexed.
@@ -73,6 +71,15 @@ pub(super) fn batches(mut rows: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 impl<'a> Index<'a, '_> {
+    /// Calls `walk` with this index. Most have no spaces or escaped keys, and for those it is compiled apart.
+    #[inline(always)]
+    pub(super) fn specialised<R>(&self, mut walk: impl FnMut(&Self) -> R) -> R {
+        match self.spaced || self.escaped {
+            true => walk(self),
+            false => walk(&Self { spaced: false, escaped: false, ..*self }),
+        }
+    }
+
     #[inline(always)]
     pub(super) fn kind(&self, mark: usize) -> u8 {
         self.kinds[mark]
@@ -103,14 +110,14 @@ impl<'a> Index<'a, '_> {
     #[inline(always)]
     pub(super) fn items(&self, mut mark: usize, level: usize, mut item: impl FnMut(usize, usize)) -> usize {
         let ends = &self.ends[level * self.stride..];
+        let (mut from, mut bits) = (mark + 1, bits_from(ends, mark + 1) & first(56));
         loop {
-            let mut end = mark + 1;
-            let mut bits = bits_from(ends, end);
             while bits == 0 {
-                end += 56;
-                bits = bits_from(ends, end);
+                from += 56;
+                bits = bits_from(ends, from) & first(56);
             }
-            end += bits.trailing_zeros() as usize;
+            let end = from + bits.trailing_zeros() as usize;
+            bits &= bits - 1;
             item(mark, end);
             if self.kinds[end] != b',' {
                 return end;
@@ -209,13 +216,12 @@ impl Marker {
         offsets: &mut [u32],
     ) -> Self {
         let offsets = &mut offsets[..kinds.len()];
-        let (whole, rest) = bytes.as_chunks();
-        for block in whole {
-            self.block(simd, simd.load(block), spaces, kinds, offsets);
-        }
-        if !rest.is_empty() {
-            self.block(simd, simd.load_partial(rest), spaces, kinds, offsets);
-        }
+        each_block(
+            simd,
+            bytes,
+            #[inline(always)]
+            |block| self.block(simd, block.vector, spaces, kinds, offsets),
+        );
         self
     }
 
@@ -231,21 +237,22 @@ impl Marker {
         let (mut quotes, backslashes) = (simd.eq(vector, b'"'), simd.eq(vector, b'\\'));
         let spaces = simd.one_of(vector, spaces);
         // A byte that is escaped lies in a string that holds a backslash.
-        let inside = if backslashes | self.pending != 0 {
+        let outside = if backslashes | self.pending != 0 {
             std::hint::cold_path();
             quotes &= !self.strings.escapes(backslashes, 64);
-            let inside = self.strings.inside(simd, quotes);
+            let outside = self.strings.outside(simd, quotes);
+            let inside = !outside ^ quotes;
             // The sum carries from a backslash to the quote that closes its string.
             let (sum, open) = inside.overflowing_add(backslashes & inside | self.pending & 1);
             let closers = sum & !inside;
             self.escaped |= (closers << 1 | self.pending >> 1) & (simd.eq(vector, b':') | spaces) != 0;
             self.pending = closers >> 63 << 1 | u64::from(open);
-            inside
+            outside
         } else {
-            self.strings.inside(simd, quotes)
+            self.strings.outside(simd, quotes)
         };
-        self.blanks |= spaces & !inside;
-        let marks = simd.one_of(simd.or(vector, FOLD), &STRUCTURE) & !inside;
+        self.blanks |= spaces & outside;
+        let marks = simd.one_of(simd.or(vector, FOLD), &STRUCTURE) & outside;
         simd.compress(vector, marks, window_mut(kinds, self.len));
         simd.positions(marks, self.base, window_mut(offsets, self.len));
         self.len += marks.count_ones() as usize;

@@ -136,11 +136,21 @@ impl Node {
         found: &mut [Option<&'a [u8]>],
     ) -> usize {
         if index.kind(mark) == b'{' {
-            return index.items(mark, self.level, |before, after| {
-                if let Some(node) = self.named(index, index.between(before, before + 1)) {
-                    node.take(index, before + 1, after, found);
-                }
-            });
+            return index.specialised(
+                #[inline(always)]
+                |known| {
+                    known.items(
+                        mark,
+                        self.level,
+                        #[inline(always)]
+                        |before, after| {
+                            if let Some(node) = self.named(known, known.between(before, before + 1)) {
+                                node.take(index, before + 1, after, found);
+                            }
+                        },
+                    )
+                },
+            );
         }
         let mut count = 0;
         index.items(mark, self.level, |before, after| {

@@ -32,6 +32,7 @@ use std::cell::RefCell;
 use bytes::BytesMut;
 
 use self::lexer::Lexer;
+pub(crate) use self::lexer::each_block;
 use self::nesting::{Nesting, Walk};
 use self::sorter::{BRACKETS, Sorter};
 pub(crate) use self::strings::Strings;
@@ -43,7 +44,7 @@ pub(crate) const FOLD: u8 = 0x20;
 pub(crate) const WHITESPACE: Set = Set::new(b" \t\r\n");
 
 /// The most bytes in a batch.
-const BATCH: usize = 16 << 10;
+pub(crate) const BATCH: usize = 16 << 10;
 const BLOCKS: usize = BATCH / 64;
 /// How many tokens, and bytes of words, of the batch before are kept in front of a batch's own.
 const HISTORY: usize = 8;
@@ -129,9 +130,11 @@ struct Scratch {
     contexts: [u8; BATCH + 192],
     /// For each block, the bytes that went into the outline.
     outside: [u64; BLOCKS],
+    /// For each block, the control characters in strings, and the bytes there that are not ASCII.
+    suspects: [u64; BLOCKS],
     /// For each block of the outline, the bytes that became tokens.
     kept: [u64; BLOCKS],
-    /// The blocks whose strings hold a control character or a byte that is not ASCII.
+    /// The blocks that have suspects.
     unusual: [u8; 256],
     /// From bit 7 on, a bit for the start and for after each token: whether no container is open.
     outermost: [u8; BATCH / 8 + 32],
@@ -149,6 +152,7 @@ thread_local! {
             brackets: [0; _],
             contexts: [0; _],
             outside: [0; _],
+            suspects: [0; _],
             kept: [0; _],
             unusual: [0; _],
             outermost: [0; _],

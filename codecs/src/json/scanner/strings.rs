@@ -5,15 +5,15 @@ use crate::simd::Simd;
 /// What a block must know about strings from the one before.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Strings {
-    /// All ones if a string is open.
-    open: u64,
+    /// Odd if a string is open.
+    quotes: u64,
     /// One if the next byte is escaped.
     pub(super) escaped: u64,
 }
 
 impl Strings {
     pub(super) fn is_open(&self) -> bool {
-        self.open != 0
+        self.quotes & 1 == 1
     }
 
     /// Whether [`escapes`](Self::escapes) has anything to do in a block with these backslashes.
@@ -35,11 +35,18 @@ impl Strings {
         escaped
     }
 
-    /// The bytes from each opening quote up to its closing one, given the quotes that are not escaped.
+    /// Given the quotes of a block that are not escaped, the mask whose [`Simd::prefix_xor`] is the bytes outside
+    /// strings. An opening quote counts as outside.
     #[inline(always)]
-    pub(crate) fn inside<S: Simd>(&mut self, simd: S, quotes: u64) -> u64 {
-        let inside = simd.prefix_xor(quotes) ^ self.open;
-        self.open = (inside.cast_signed() >> 63).cast_unsigned();
-        inside
+    pub(crate) fn turns(&mut self, quotes: u64) -> u64 {
+        let turns = quotes << 1 | !self.quotes & 1;
+        self.quotes ^= u64::from(quotes.count_ones());
+        turns
+    }
+
+    /// The bytes outside strings, given the quotes that are not escaped.
+    #[inline(always)]
+    pub(crate) fn outside<S: Simd>(&mut self, simd: S, quotes: u64) -> u64 {
+        simd.prefix_xor(self.turns(quotes))
     }
 }

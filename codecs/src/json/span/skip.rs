@@ -4,6 +4,7 @@
 use wide::u8x16;
 
 use crate::json::scanner::Strings;
+use crate::simd::prefix_xor;
 
 /// The index of the first byte from `at` on that is not whitespace.
 #[inline]
@@ -16,16 +17,18 @@ pub fn skip_space(bytes: &[u8], mut at: usize) -> usize {
 
 /// The index after the value that starts at `at`.
 #[inline]
-pub fn skip_value(bytes: &[u8], mut at: usize) -> usize {
+pub fn skip_value(bytes: &[u8], at: usize) -> usize {
     match bytes.get(at) {
         Some(b'"') => skip_string(bytes, at),
         Some(b'{' | b'[') => skip_container(bytes, at),
-        _ => {
-            while bytes.get(at).is_some_and(|byte| !matches!(byte, b',' | b']' | b'}' | ..=b' ')) {
-                at += 1;
-            }
-            at
+        Some(_) => {
+            let ends = |lanes: u8x16| {
+                let closers = equal_to(lanes | u8x16::splat(0x20), b'}');
+                closers | equal_to(lanes, b',') | equal_to(lanes.max(u8x16::splat(b' ')), b' ')
+            };
+            at + skip_until(&bytes[at..], ends)
         }
+        None => at,
     }
 }
 
@@ -52,11 +55,9 @@ pub fn skip_string(bytes: &[u8], mut at: usize) -> usize {
 
 /// The index after the array or object that opens at `at`.
 fn skip_container(bytes: &[u8], mut at: usize) -> usize {
-    let mut depth = 0usize;
-    // All ones while a string is open, and 1 when the next block starts with an escaped byte.
-    let (mut in_string, mut escaped) = (0u64, 0u64);
+    let (mut depth, mut strings) = (0usize, Strings::default());
     while let Some(rest) = bytes.get(at..).filter(|rest| !rest.is_empty()) {
-        let Masks { mut quotes, backslashes, opens, closes } = match rest.first_chunk() {
+        let Masks { quotes, backslashes, opens, closes } = match rest.first_chunk() {
             Some(block) => Masks::of(block),
             None => {
                 let mut padded = [0; 64];
@@ -64,18 +65,8 @@ fn skip_container(bytes: &[u8], mut at: usize) -> usize {
                 Masks::of(&padded)
             }
         };
-        quotes &= !escaped;
-        let mut escapes = backslashes & !std::mem::take(&mut escaped);
-        while escapes != 0 {
-            let escape = escapes & escapes.wrapping_neg();
-            escaped = escape >> 63;
-            quotes &= !(escape << 1);
-            escapes &= !(escape | escape << 1);
-        }
-        let strings =
-            [1, 2, 4, 8, 16, 32].iter().fold(quotes, |mask, shift| mask ^ mask << shift) ^ in_string;
-        in_string = (strings >> 63).wrapping_neg();
-        let mut brackets = (opens | closes) & !strings;
+        let quotes = quotes & !strings.escapes(backslashes, 64);
+        let mut brackets = (opens | closes) & prefix_xor(strings.turns(quotes));
         while brackets != 0 {
             let index = brackets.trailing_zeros();
             depth = (depth + 2 * (opens >> index & 1) as usize).saturating_sub(1);
