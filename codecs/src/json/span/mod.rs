@@ -15,7 +15,7 @@ use std::fmt::Write;
 pub use compare::{compare_numbers, equal, is_number};
 pub use string::{has_half_pair, is_named, text, unescape, write_text};
 pub(crate) use write::write_undoubled;
-pub use write::{write_compact, write_escaped, write_string};
+pub use write::{write_compact, write_doubled, write_escaped, write_string};
 
 use super::Key;
 pub(crate) use skip::{equal_to, skip_pairs, skip_plain, skip_to_break, skip_until};

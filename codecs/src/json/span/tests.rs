@@ -156,3 +156,14 @@ fn writing_a_text_agrees_with_reading_it() {
         assert_eq!(out, super::text(string.as_bytes()).as_bytes(), "{string}");
     }
 }
+
+#[test]
+fn doubling_quotes_agrees_with_replacing_them() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let random = (0..500).map(|_| (0..rng.usize(..8)).map(|_| random_text(&mut rng)).collect::<String>());
+    for text in random.chain(["\"".repeat(200)]) {
+        let mut out = b"a".to_vec();
+        write_doubled(&mut out, text.as_bytes());
+        assert_eq!(out, format!("a{}", text.replace('"', "\"\"")).as_bytes());
+    }
+}

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::skip::skip_plain;
 use super::{Kind, kind};
 use crate::json::scanner::Strings;
+use crate::short;
 use crate::simd::{Backend, Bits, Kernel, Simd, first, window, window_mut};
 
 /// Appends `text` as a JSON string.
@@ -29,6 +30,11 @@ pub fn write_escaped(out: &mut Vec<u8>, text: &str) {
 /// As [`write_escaped`], for a `text` that spells each of its quotes as two.
 pub(crate) fn write_undoubled(out: &mut Vec<u8>, text: &str) {
     escape::<true>(out, text.as_bytes());
+}
+
+/// Appends `text` with each of its quotes spelt as two, as in a quoted cell of CSV.
+pub fn write_doubled(out: &mut Vec<u8>, text: &[u8]) {
+    Backend::detect().run(Doubling { out, text });
 }
 
 #[inline(never)]
@@ -91,6 +97,31 @@ fn write_escape(out: &mut Vec<u8>, byte: u8) {
     }
 }
 
+struct Doubling<'a> {
+    out: &'a mut Vec<u8>,
+    text: &'a [u8],
+}
+
+impl Kernel for Doubling<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let (mut padded, mut doubled) = ([0; 128], [0; 192]);
+        for block in self.text.chunks(64) {
+            let vector = simd.load_start(block);
+            simd.store(vector, window_mut(&mut padded, 0));
+            simd.store(vector, window_mut(&mut doubled, 0));
+            let quotes = simd.eq(vector, b'"');
+            // Each quote moves itself and all after it one place further.
+            for (before, at) in Bits(quotes).enumerate() {
+                *window_mut(&mut doubled, at + before + 1) = *window(&padded, at);
+            }
+            short::append(self.out, &doubled, 0..block.len() + quotes.count_ones() as usize);
+        }
+    }
+}
+
 struct Compacting<'a> {
     out: &'a mut Vec<u8>,
     value: &'a [u8],
@@ -105,7 +136,7 @@ impl Kernel for Compacting<'_> {
         for block in self.value.chunks(64) {
             let vector = simd.load_start(block);
             let quotes = simd.eq(vector, b'"') & !strings.escapes(simd.eq(vector, b'\\'), 64);
-            let spaces = simd.between(vector, 0, b' ') & !strings.inside(simd, quotes) & first(block.len());
+            let spaces = simd.between(vector, 0, b' ') & strings.outside(simd, quotes) & first(block.len());
             match spaces {
                 0 => simd.store(vector, &mut kept),
                 _ => simd.compress(vector, !spaces, &mut kept),

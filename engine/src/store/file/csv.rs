@@ -191,18 +191,16 @@ impl Dialect {
     /// Appends a cell, and says whether it needed a guard. Empty text is quoted, to differ from null.
     fn write_text(self, text: &[u8], guard: bool, out: &mut Vec<u8>) -> bool {
         let guarded = guard && is_formula(text);
-        let is_special = |byte| (byte == self.delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r');
+        let holds = |one, other| short::contains(text, 0..text.len(), one, other);
         // Bare and alone on a line, spaces are an empty row, and `\.` ends the data for PostgreSQL's COPY.
         let quote = (text.trim_ascii().is_empty()
             || text == b"\\."
-            || text.iter().fold(false, |found, &byte| found | is_special(byte)))
+            || holds(self.delimiter, b'"')
+            || holds(b'\n', b'\r'))
         .then_some(b'"');
         out.extend(quote);
         out.extend(guarded.then_some(b'\''));
-        for piece in text.split_inclusive(|&byte| byte == b'"') {
-            out.extend_from_slice(piece);
-            out.extend(piece.last().filter(|&&last| last == b'"'));
-        }
+        span::write_doubled(out, text);
         out.extend(quote);
         guarded
     }
