@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 
+use crate::simd::{Backend, Kernel, Simd};
+
 /// A run of rows, held as NDJSON in one shared buffer.
 ///
 /// Each row is one valid JSON value with no whitespace around it and no line break in it, followed by exactly
@@ -58,10 +60,8 @@ impl Block {
     }
 
     /// Appends the rows to `out`, each with `terminator` in place of its newline.
-    #[inline]
     pub fn write_terminated(&self, terminator: u8, out: &mut Vec<u8>) {
-        // This loop compiles to vector instructions.
-        out.extend(self.bytes.iter().map(|&byte| if byte == b'\n' { terminator } else { byte }));
+        Backend::detect().run(Terminating { lines: &self.bytes, terminator, out });
     }
 
     /// Removes and returns the first `rows` rows, or all of them if there are fewer.
@@ -72,6 +72,23 @@ impl Block {
         let len = length_of_rows(&self.bytes, rows);
         self.rows -= rows;
         Block { bytes: self.bytes.split_to(len), rows }
+    }
+}
+
+struct Terminating<'a> {
+    lines: &'a [u8],
+    terminator: u8,
+    out: &'a mut Vec<u8>,
+}
+
+impl Kernel for Terminating<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        let Self { lines, terminator, out } = self;
+        // This loop compiles to the back end's vector instructions.
+        out.extend(lines.iter().map(move |&byte| if byte == b'\n' { terminator } else { byte }));
     }
 }
 

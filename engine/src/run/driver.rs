@@ -18,8 +18,9 @@ use crate::expr::Globals;
 use crate::secret;
 use crate::store::Store;
 
-/// How many rounds are made before other tasks get a turn.
-const ROUNDS: usize = 16;
+/// How many rounds are made before other tasks get a turn. Few, so that a batch whose reply has come soon frees its
+/// memory for the next, while that is still in cache.
+const ROUNDS: usize = 4;
 
 pub(super) struct Driver {
     pub source: Source,

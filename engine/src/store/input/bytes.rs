@@ -11,7 +11,7 @@ use flumen_codecs::compression::{Coding, Decoder};
 use super::{Error, FileSettings, Result, STEP};
 
 /// How many buffers are kept to be filled again.
-const POOL: usize = 16;
+const POOL: usize = 64;
 
 /// The size of a regular file. `None` for a pipe or a device, which is not opened, since that may wait.
 pub(super) fn size_of_file(path: &Path) -> io::Result<Option<u64>> {
