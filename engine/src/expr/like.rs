@@ -1,10 +1,13 @@
 //! SQL's `LIKE`.
 
+use memchr::memmem::Finder;
+
 /// A pattern, cut at each `%`. Matching never returns to an earlier segment, so its time is linear in the text.
 #[derive(Clone, Debug)]
 pub(super) struct Pattern {
     first: Segment,
-    rest: Vec<Segment>,
+    /// Each with a finder of its head.
+    rest: Vec<(Segment, Finder<'static>)>,
 }
 
 /// Literal text, and then more of it after each `_`.
@@ -27,13 +30,17 @@ impl Pattern {
                 _ => segment.push(c),
             }
         }
-        Self { first, rest }
+        let searched = |segment: Segment| (segment.clone(), Finder::new(&segment.head).into_owned());
+        Self { first, rest: rest.into_iter().map(searched).collect() }
     }
 
     pub fn matches(&self, text: &str) -> bool {
         let Some(text) = self.first.strip(text) else { return false };
-        let Some((last, middle)) = self.rest.split_last() else { return text.is_empty() };
-        middle.iter().try_fold(text, |text, segment| segment.find(text)).is_some_and(|text| last.ends(text))
+        let Some(((last, _), middle)) = self.rest.split_last() else { return text.is_empty() };
+        middle
+            .iter()
+            .try_fold(text, |text, (segment, head)| segment.find(head, text))
+            .is_some_and(|text| last.ends(text))
     }
 }
 
@@ -44,15 +51,15 @@ impl Segment {
 
     /// What follows this segment, if `text` starts with it.
     fn strip<'a>(&self, text: &'a str) -> Option<&'a str> {
-        self.after_any.iter().try_fold(text.strip_prefix(&self.head)?, |text, literal| {
-            text.strip_prefix(|_| true)?.strip_prefix(literal)
+        self.after_any.iter().try_fold(strip_start(text, &self.head)?, |text, literal| {
+            strip_start(text.strip_prefix(|_| true)?, literal)
         })
     }
 
     /// What follows the first match in `text`.
-    fn find<'a>(&self, mut text: &'a str) -> Option<&'a str> {
+    fn find<'a>(&self, head: &Finder, mut text: &'a str) -> Option<&'a str> {
         loop {
-            text = &text[text.find(&self.head)?..];
+            text = text.get(head.find(text.as_bytes())?..)?;
             match self.strip(text) {
                 Some(after) => return Some(after),
                 None => text = text.strip_prefix(|_| true)?,
@@ -66,8 +73,13 @@ impl Segment {
             .iter()
             .rev()
             .try_fold(text, |text, literal| text.strip_suffix(literal)?.strip_suffix(|_| true));
-        before.is_some_and(|text| text.ends_with(&self.head))
+        before.is_some_and(|text| self.head.is_empty() || text.ends_with(&self.head))
     }
+}
+
+/// Comparing with an empty string, whose address is not mapped, can cost `memcmp` hundreds of cycles.
+fn strip_start<'a>(text: &'a str, start: &str) -> Option<&'a str> {
+    if start.is_empty() { Some(text) } else { text.strip_prefix(start) }
 }
 
 #[cfg(test)]
