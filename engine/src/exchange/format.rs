@@ -14,6 +14,7 @@ use crate::paging::XmlHint;
 pub(super) struct Label<'a> {
     /// The media type, without parameters.
     essence: &'a str,
+    /// Each starts with `;`.
     parameters: &'a str,
     /// The extension of the URL's file name, before any `.gz` or `.zst`.
     extension: &'a str,
@@ -35,13 +36,13 @@ impl<'a> Label<'a> {
         // A parameter such as a file's name may be in any charset.
         let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().utf8_chunks().next());
         let content_type = content_type.map_or("", |start| start.valid());
-        let (essence, parameters) = content_type.split_once(';').unwrap_or((content_type, ""));
-        let essence = essence.trim();
-        let name = url.path().rsplit('/').next().unwrap_or_default();
-        let (stem, mut extension) = name.rsplit_once('.').unwrap_or_default();
+        let (essence, parameters) =
+            content_type.split_at(content_type.bytes().take_while(|&byte| byte != b';').count());
+        let essence = essence.trim_ascii();
+        let (stem, mut extension) = split_extension(url.path());
         let mut download = Coding::from_extension(extension);
         if download.is_some() {
-            extension = stem.rsplit_once('.').unwrap_or_default().1;
+            extension = split_extension(stem).1;
         } else if ends_with(essence, "gzip") {
             download = Some(Coding::Gzip);
         } else if ends_with(essence, "zstd") {
@@ -52,7 +53,8 @@ impl<'a> Label<'a> {
 
     /// The declared charset, unless UTF-8 covers it.
     pub fn charset(&self) -> Option<&'a str> {
-        let mut parameters = self.parameters.split(';').filter_map(|parameter| parameter.split_once('='));
+        let parameters = self.parameters.strip_prefix(';')?.split(';');
+        let mut parameters = parameters.filter_map(|parameter| parameter.split_once('='));
         let (_, value) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
         let charset = value.trim().trim_matches(['"', '\'']);
         (!is_any(charset, &["", "utf-8", "utf8", "us-ascii", "binary"])).then_some(charset)
@@ -145,6 +147,12 @@ impl Step {
             Format::Binary => Box::new(Whole::new(WholeKind::Binary, limits)),
         }
     }
+}
+
+/// `path` before and after the last dot of its last segment. Both are empty if there is none.
+fn split_extension(path: &str) -> (&str, &str) {
+    let dot = path.bytes().rposition(|byte| byte == b'.' || byte == b'/');
+    dot.filter(|&at| path.as_bytes()[at] == b'.').map_or(("", ""), |at| (&path[..at], &path[at + 1..]))
 }
 
 fn is_any(text: &str, names: &[&str]) -> bool {

@@ -47,7 +47,7 @@ impl Body {
 
     /// Polls for the next [`chunk`](Self::chunk).
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Error>> {
-        if let (true, Rest::Coming(lease)) = (self.held.is_empty(), &mut self.rest) {
+        while let (true, Rest::Coming(lease)) = (self.held.is_empty(), &mut self.rest) {
             let piece = ready!(lease.link().poll_piece(cx));
             self.held = self.settle(piece).map(|piece| self.gather(piece)).unwrap_or_default();
         }
