@@ -274,10 +274,10 @@ fn sqlite_gives_back_what_was_written_and_binds_parameters() {
     assert!(!sandbox.exists("absent.db"));
 }
 
-/// Merges rows that leave out members into `t (id, a, b default 'new')`, with the run stopped before each in turn.
-fn assert_merges_by_member(sandbox: &Sandbox, database: &str) {
+/// Merges rows that leave out members into `t (id, a, b, own)`, with the run stopped before each in turn.
+fn assert_merges_alike(sandbox: &Sandbox, database: &str) {
     let table = format!("database = '{database}'\ntable = 't'");
-    let old = [1, 2, 3].map(|id| json!({"id": id, "a": "old", "b": "old"}));
+    let old = [1, 2, 3].map(|id| json!({"id": id, "a": "old", "b": "old", "own": "old"}));
     for stop in 0..=8 {
         let rows = [
             json!({"id": 1}),
@@ -300,31 +300,31 @@ fn assert_merges_by_member(sandbox: &Sandbox, database: &str) {
         }
         sandbox.job(&job).run().assert_success();
         sandbox.job(format!("[input]\n{table}")).run().assert_rows([
-            r#"{"id":1,"a":"old","b":"old"}"#,
-            r#"{"id":2,"a":"third","b":"second"}"#,
-            r#"{"id":3,"a":"last","b":null}"#,
-            r#"{"id":4,"a":"only","b":"new"}"#,
+            r#"{"id":1,"a":null,"b":null,"own":"old"}"#,
+            r#"{"id":2,"a":"third","b":null,"own":"old"}"#,
+            r#"{"id":3,"a":"last","b":null,"own":"old"}"#,
+            r#"{"id":4,"a":null,"b":null,"own":"new"}"#,
         ]);
     }
 }
 
-const MERGED: &str = "create table t (id integer primary key, a text, b text default 'new')";
+const MERGED: &str = "create table t (id integer primary key, a text, b text, own text default 'new')";
 
 #[test]
 #[cfg_attr(not(peers), ignore = "needs ci/install")]
-fn postgres_merges_the_members_of_each_row_wherever_the_run_stops() {
+fn postgres_merges_rows_that_lack_members_alike_wherever_the_run_stops() {
     let postgres = Postgres::start();
     postgres.query(MERGED);
-    assert_merges_by_member(&Sandbox::new(), &postgres.url());
+    assert_merges_alike(&Sandbox::new(), &postgres.url());
 }
 
 #[test]
 #[cfg_attr(not(peers), ignore = "needs ci/install")]
-fn sqlite_merges_the_members_of_each_row_wherever_the_run_stops() {
+fn sqlite_merges_rows_that_lack_members_alike_wherever_the_run_stops() {
     let sandbox = Sandbox::new();
     let script = "import sqlite3, sys; sqlite3.connect('a.db').execute(sys.argv[1])";
     output_of(tool("python").args(["-c", script, MERGED]).current_dir(sandbox.dir()));
-    assert_merges_by_member(&sandbox, "sqlite:a.db");
+    assert_merges_alike(&sandbox, "sqlite:a.db");
 }
 
 #[test]

@@ -43,11 +43,6 @@ impl<'a> Cells<'a> {
         self.slots.get(place).and_then(|&slot| self.members.get(slot)).map_or(b"null", |member| member.1)
     }
 
-    /// Whether the row has a member for the column at `place`, be it null.
-    pub(super) fn has(self, place: usize) -> bool {
-        self.slots.get(place).is_some_and(|&slot| slot != ABSENT)
-    }
-
     pub(super) fn iter(self) -> impl Iterator<Item = &'a [u8]> {
         (0..self.len()).map(move |place| self.get(place))
     }

@@ -11,15 +11,12 @@ use super::qualified;
 use super::session::Session;
 use super::value::{MAX_NAME, Postgres, Reading};
 use crate::secret::Secret;
-use crate::store::columns::Cells;
 use crate::store::table::{self, Column, Destination, Load, Origin, PROGRESS, list, misfit, quoted};
 use crate::store::{Error, Result};
 
 const CHUNK: usize = 128 << 10;
 /// Jobs that share a database take turns to create and alter tables, under this advisory lock.
 const LOCK: i64 = i64::from_be_bytes(*b"\0\0flumen");
-/// A row's shape has this digit for each column that it sets.
-const SET: u8 = b'1';
 
 pub(in crate::store) struct Loader {
     url: Secret,
@@ -149,64 +146,26 @@ impl Loader {
                 .execute(&format!("INSERT INTO {table} SELECT FROM generate_series(1, {rows})"));
         }
         let readings = self.readings(load, fitted)?;
-        if self.to.merge {
-            return self.merge(load, fitted, &readings);
+        if !self.to.merge {
+            return self.copy(&format!("{table} ({names})"), load, &readings);
         }
-        self.copy(&format!("{table} ({names})"), load, &readings, |_, _| {})
-    }
-
-    /// Copies the rows aside, each with its shape, and sets them on the table one shape at a time.
-    fn merge(&self, load: &Load, fitted: &[String], readings: &[(Reading, Existing)]) -> Result<()> {
-        let (table, names) = (&self.table, list(fitted.iter().map(|name| quoted(name))));
         self.session.execute(&format!(
             "CREATE TEMP TABLE _flumen_rows ON COMMIT DROP AS SELECT {names} FROM {table} WITH NO DATA;
-             ALTER TABLE _flumen_rows ADD COLUMN _flumen_shape text COLLATE \"C\",
-               ADD COLUMN _flumen_order bigint GENERATED ALWAYS AS IDENTITY (CACHE 10000)"
+             ALTER TABLE _flumen_rows ADD COLUMN _flumen_order bigint GENERATED ALWAYS AS IDENTITY (CACHE 10000)"
         ))?;
-        let (mut first, mut is_uniform) = (None, true);
-        self.copy(&format!("_flumen_rows ({names}, _flumen_shape)"), load, readings, |cells, text| {
-            let start = text.len();
-            text.extend(self.to.shape(cells).map(|is_set| if is_set { SET } else { b'0' }));
-            is_uniform &= *first.get_or_insert_with(|| text[start..].to_vec()) == text[start..];
-            text.push(b'\t');
-        })?;
-        let key_names = self.key(&load.columns, fitted);
-        let key = list(key_names.iter().map(|name| quoted(name)));
-        let upsert = |shape: &[u8], rows: &str| {
-            let set = || fitted.iter().zip(shape).filter(|(_, flag)| **flag == SET).map(|(name, _)| name);
-            let others = set().filter(|name| !key_names.contains(&name.as_str()));
-            let action = match list(others.map(|name| format!("{0} = excluded.{0}", quoted(name)))) {
-                updates if updates.is_empty() => "NOTHING".to_owned(),
-                updates => format!("UPDATE SET {updates}"),
-            };
-            let names = list(set().map(|name| quoted(name)));
-            self.session.execute(&format!(
-                "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE
-                 SELECT DISTINCT ON ({key}) {names} FROM {rows} ORDER BY {key}, _flumen_order DESC
-                 ON CONFLICT ({key}) DO {action}"
-            ))
+        self.copy(&format!("_flumen_rows ({names})"), load, &readings)?;
+        let key = self.key(&load.columns, fitted);
+        let others = fitted.iter().filter(|name| !key.contains(&name.as_str()));
+        let action = match list(others.map(|name| format!("{0} = excluded.{0}", quoted(name)))) {
+            updates if updates.is_empty() => "NOTHING".to_owned(),
+            updates => format!("UPDATE SET {updates}"),
         };
-        // One statement locks rows in the order of their keys. Several could deadlock with another run's.
-        let mode = if is_uniform { "_shared" } else { "" };
-        let lock = format!("SELECT pg_advisory_xact_lock{mode}({LOCK} + to_regclass($1)::oid::bigint)");
-        self.session.query(&lock, &[table])?;
-        if is_uniform {
-            return first.map_or(Ok(()), |shape| upsert(&shape, "_flumen_rows"));
-        }
-        // Of a key's rows only the last of each shape counts, and those take their turns in order.
+        let key = list(key.into_iter().map(quoted));
         self.session.execute(&format!(
-            "CREATE TEMP TABLE _flumen_turns ON COMMIT DROP AS
-               SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY _flumen_order) AS _flumen_turn
-               FROM (SELECT DISTINCT ON ({key}, _flumen_shape) * FROM _flumen_rows
-                     ORDER BY {key}, _flumen_shape, _flumen_order DESC) AS latest;
-             CREATE INDEX ON _flumen_turns (_flumen_turn, _flumen_shape)"
-        ))?;
-        let turns = "SELECT DISTINCT _flumen_turn, _flumen_shape FROM _flumen_turns ORDER BY 1, 2";
-        self.session.query(turns, &[])?.iter().try_for_each(|row| {
-            let (turn, shape): (i64, &str) = (row.try_get(0)?, row.try_get(1)?);
-            let rows = format!("_flumen_turns WHERE _flumen_turn = {turn} AND _flumen_shape = '{shape}'");
-            upsert(shape.as_bytes(), &rows)
-        })
+            "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE
+             SELECT DISTINCT ON ({key}) {names} FROM _flumen_rows ORDER BY {key}, _flumen_order DESC
+             ON CONFLICT ({key}) DO {action}"
+        ))
     }
 
     /// The table's column for each of the rows', and how it takes text until the transaction ends.
@@ -229,14 +188,7 @@ impl Loader {
         load.columns.iter().zip(fitted).map(read).collect()
     }
 
-    /// `more` may add cells to each row, each with a tab after it.
-    fn copy(
-        &self,
-        into: &str,
-        load: &Load,
-        readings: &[(Reading, Existing)],
-        mut more: impl FnMut(Cells, &mut Vec<u8>),
-    ) -> Result<()> {
+    fn copy(&self, into: &str, load: &Load, readings: &[(Reading, Existing)]) -> Result<()> {
         let mut sink =
             pin!(self.session.wait(self.session.client.copy_in(&format!("COPY {into} FROM STDIN")))?);
         let mut text = Vec::new();
@@ -247,7 +199,6 @@ impl Loader {
                     .ok_or_else(|| misfit(&column.name, &column.kind, value, reading.is_float()))?;
                 text.push(b'\t');
             }
-            more(cells, &mut text);
             text.pop();
             text.push(b'\n');
             if text.len() >= CHUNK {
@@ -270,6 +221,10 @@ impl table::Loader for Loader {
             ))),
             None => Ok(()),
         }
+    }
+
+    fn columns(&mut self) -> Result<Vec<String>> {
+        Ok(catalog::columns(&self.session, &self.table)?.into_iter().map(|column| column.name).collect())
     }
 
     fn progress(&mut self) -> Result<u64> {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use flumen_codecs::json::span;
 use parking_lot::Mutex;
-use rusqlite::{Connection, OpenFlags, OptionalExtension, Statement, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
 
 use super::value::{Affinity, Sqlite};
 use crate::store::columns::VALUE;
@@ -15,9 +15,6 @@ use crate::store::{Error, Result};
 
 /// The column of a table that no row has given one. It goes when a row does.
 const PLACEHOLDER: &str = "\"value\" /* flumen: no rows so far */ TEXT";
-
-/// How many statements a load keeps, each for the rows that set one choice of columns.
-const MAX_STATEMENTS: usize = 256;
 
 /// A run's outputs take turns here, so that one's long transaction is not another's timeout.
 static WRITING: Mutex<()> = Mutex::new(());
@@ -65,6 +62,11 @@ impl table::Loader for Loader {
             }
         }
         Ok(())
+    }
+
+    fn columns(&mut self) -> Result<Vec<String>> {
+        let existing = describe(&self.connection, &self.to.table)?;
+        Ok(existing.into_iter().flat_map(|table| table.columns).map(|(name, _)| name).collect())
     }
 
     fn progress(&mut self) -> Result<u64> {
@@ -237,23 +239,24 @@ fn insert(
     load: &Load,
     types: &[(String, Affinity)],
 ) -> Result<()> {
-    let (mut statements, mut shape) = (Vec::<(Vec<bool>, Statement)>::new(), Vec::new());
+    let names = || load.columns.iter().map(|column| quoted(column.name));
+    let mut sql = format!("INSERT INTO {} ", quoted(&to.table));
+    sql += &match load.columns.len() {
+        0 => "DEFAULT VALUES".to_owned(),
+        count => format!("({}) VALUES ({})", list(names()), vec!["?"; count].join(", ")),
+    };
+    if to.merge {
+        let key = list(to.key.iter().map(|name| quoted(name)));
+        sql += &format!(
+            " ON CONFLICT ({key}) DO UPDATE SET {}",
+            list(names().map(|name| format!("{name} = excluded.{name}")))
+        );
+    }
+    let mut statement = connection.prepare(&sql)?;
     load.each_row(|cells| {
-        shape.clear();
-        shape.extend(to.shape(cells));
-        let at = match statements.iter().position(|(known, _)| *known == shape) {
-            Some(at) => at,
-            None => {
-                let set = load.columns.iter().zip(&shape).filter(|(_, is_set)| **is_set);
-                let names: Vec<_> = set.map(|(column, _)| quoted(column.name)).collect();
-                statements.truncate(MAX_STATEMENTS - 1);
-                statements.push((shape.clone(), connection.prepare(&insertion(to, &names))?));
-                statements.len() - 1
-            }
-        };
-        let statement = &mut statements[at].1;
-        let set = cells.iter().zip(&load.columns).zip(types).zip(&shape).filter(|(_, is_set)| **is_set);
-        for (index, (((value, column), (kind, affinity)), _)) in set.enumerate() {
+        for (index, ((value, column), (kind, affinity))) in
+            cells.iter().zip(&load.columns).zip(types).enumerate()
+        {
             let converted = affinity
                 .convert(value, column.given)
                 .ok_or_else(|| misfit(column.name, kind, value, span::is_number(&span::unescape(value))))?;
@@ -261,21 +264,6 @@ fn insert(
         }
         Ok(statement.raw_execute().map(drop)?)
     })
-}
-
-/// The statement that loads a row into the columns with these quoted names.
-fn insertion(to: &Destination, names: &[String]) -> String {
-    let mut sql = format!("INSERT INTO {} ", quoted(&to.table));
-    sql += &match names.len() {
-        0 => "DEFAULT VALUES".to_owned(),
-        count => format!("({}) VALUES ({})", names.join(", "), vec!["?"; count].join(", ")),
-    };
-    if to.merge {
-        let key = list(to.key.iter().map(|name| quoted(name)));
-        let updates = list(names.iter().map(|name| format!("{name} = excluded.{name}")));
-        sql += &format!(" ON CONFLICT ({key}) DO UPDATE SET {updates}");
-    }
-    sql
 }
 
 impl Existing {

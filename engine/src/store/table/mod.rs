@@ -32,6 +32,9 @@ pub(super) trait Loader: Send {
     /// Refuses column names that the database would confuse or change.
     fn check_names(&self, names: &[String]) -> Result<()>;
 
+    /// The names of the table's columns. None if there is no table.
+    fn columns(&mut self) -> Result<Vec<String>>;
+
     /// How many segments of the run the table has.
     fn progress(&mut self) -> Result<u64>;
 
@@ -51,17 +54,8 @@ pub(super) struct Destination {
     pub(super) run: String,
     /// The rows that are there go.
     pub(super) replace: bool,
-    /// A row is set on the one with the same key.
+    /// A row takes the place of one with the same key.
     pub(super) merge: bool,
-}
-
-impl Destination {
-    /// Whether a row sets each column. A merge into the rows that are there sets only those that the row has, since
-    /// any other rule would depend on which rows came before it, and in which segment.
-    pub(super) fn shape(&self, cells: Cells) -> impl Iterator<Item = bool> {
-        let sets_all = self.replace || !self.merge;
-        (0..cells.len()).map(move |place| sets_all || cells.has(place))
-    }
 }
 
 /// Rows to load, and their columns.
@@ -104,6 +98,9 @@ struct Table {
     held: Vec<Block>,
     names: Columns,
     seen: Vec<Seen>,
+    /// The table's columns that no row has named. A merge waits for them or for the last row, since the rows that
+    /// lack a column make it null only if another row has it.
+    awaited: Vec<String>,
     /// How many segments the table has, and how many a checkpoint covers.
     loaded: u64,
     durable: u64,
@@ -133,13 +130,15 @@ pub(super) fn open(
     let Mark { mut names, seen, end } = opening.resumed()?.unwrap_or_default();
     settings.columns.iter().for_each(|name| _ = names.add(name));
     let key = key.iter().map(|name| names.add(name)).collect();
+    let may_wait = destination.merge && !destination.replace && !settings.follow;
     let connect = || -> Result<_> {
         let mut loader = connect(database, destination)?;
         let loaded =
             if end.segment > 0 && settings.write != WriteMode::Replace { loader.progress()? } else { 0 };
-        Ok((loader, loaded))
+        let awaited = if may_wait { loader.columns()? } else { Vec::new() };
+        Ok((loader, loaded, awaited))
     };
-    let (loader, loaded) = match database {
+    let (loader, loaded, awaited) = match database {
         // Its client has a runtime of its own, which cannot be entered from the caller's.
         Database::Postgres(_) => std::thread::scope(|scope| scope.spawn(connect).join())
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
@@ -151,7 +150,7 @@ pub(super) fn open(
     }
     let spool = Spool::open(opening.work, "ndjson", end)?;
     (loaded..end.segment).try_for_each(|segment| spool.require(segment).map(drop))?;
-    Ok(Box::new(Table {
+    let mut table = Table {
         loader,
         settings,
         key,
@@ -159,9 +158,12 @@ pub(super) fn open(
         held: Vec::new(),
         names,
         seen,
+        awaited,
         loaded,
         durable: end.segment,
-    }))
+    };
+    table.note_names(0);
+    Ok(Box::new(table))
 }
 
 fn connect(database: &Database, destination: Destination) -> Result<Box<dyn Loader>> {
@@ -178,6 +180,12 @@ fn connect(database: &Database, destination: Destination) -> Result<Box<dyn Load
 impl Table {
     fn replaces(&self) -> bool {
         self.settings.write == WriteMode::Replace
+    }
+
+    /// Stops waiting for the columns from place `first` on.
+    fn note_names(&mut self, first: usize) {
+        let names = &self.names.names()[first..];
+        self.awaited.retain(|awaited| !names.iter().any(|name| name.eq_ignore_ascii_case(awaited)));
     }
 
     fn load(&mut self, segments: Range<u64>) -> Result<()> {
@@ -232,6 +240,7 @@ impl Sink for Table {
         }
         if self.names.names().len() > width {
             self.loader.check_names(self.names.names())?;
+            self.note_names(width);
         }
         self.held.extend((!block.is_empty()).then(|| block.clone()));
         let held: usize = self.held.iter().map(|block| block.bytes().len()).sum();
@@ -261,7 +270,7 @@ impl Sink for Table {
     }
 
     fn advance(&mut self) -> Result<bool> {
-        if self.replaces() || self.loaded == self.durable {
+        if self.replaces() || !self.awaited.is_empty() || self.loaded == self.durable {
             return Ok(false);
         }
         self.load(self.loaded..self.loaded + 1)?;
@@ -283,6 +292,7 @@ impl Sink for Table {
             self.end_segment();
             return self.load(0..self.spool.end().segment);
         }
+        self.awaited.clear();
         if self.durable == 0 { self.load(0..0) } else { self.catch_up() }
     }
 
