@@ -28,6 +28,12 @@ static TURNS: [u8; 256] = {
     turns
 };
 
+/// The stack after `bracket`.
+#[inline(always)]
+fn step(packed: u64, bracket: u8) -> u64 {
+    packed.rotate_left(TURNS[usize::from(bracket)].into()) ^ FLIPS[usize::from(bracket)]
+}
+
 /// The open containers.
 #[derive(Debug)]
 pub(super) struct Nesting {
@@ -66,14 +72,34 @@ impl Nesting {
         let (mut packed, mut seen) = (self.packed, 0);
         scratch.contexts[0] = packed as u8;
         for (&bracket, context) in scratch.brackets[..count].iter().zip(&mut scratch.contexts[1..]) {
-            packed = packed.rotate_left(TURNS[usize::from(bracket)].into()) ^ FLIPS[usize::from(bracket)];
+            packed = step(packed, bracket);
             seen |= packed;
             *context = packed as u8;
         }
-        if self.deep.is_empty() && seen >> (2 * self.limit.min(PACKED)) == 0 {
+        if self.fits(seen) {
             return Walk::Good(Self { packed, ..Self::new(self.limit) });
         }
-        self.walk_slowly(&scratch.brackets[..count], &mut scratch.contexts)
+        let brackets = &scratch.brackets[..count];
+        self.find_exit(brackets).map_or_else(|| self.walk_slowly(brackets, &mut scratch.contexts), Walk::Left)
+    }
+
+    /// Whether `packed` shows no fault.
+    #[inline(always)]
+    fn fits(&self, packed: u64) -> bool {
+        self.deep.is_empty() && packed >> (2 * self.limit.min(PACKED)) == 0
+    }
+
+    /// The first bracket at fault, if it is the one that ends every page's list: a `]` with no container open.
+    fn find_exit(&self, brackets: &[u8]) -> Option<usize> {
+        let mut packed = self.packed;
+        for (index, &bracket) in brackets.iter().enumerate() {
+            let next = step(packed, bracket);
+            if !self.fits(next) {
+                return (self.deep.is_empty() && packed == 0 && bracket == b']').then_some(index);
+            }
+            packed = next;
+        }
+        None
     }
 
     /// Takes any depth, and finds the bracket at fault.
