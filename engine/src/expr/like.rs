@@ -34,13 +34,12 @@ impl Pattern {
         Self { first, rest: rest.into_iter().map(searched).collect() }
     }
 
-    pub fn matches(&self, text: &str) -> bool {
+    /// Whether the UTF-8 `text` matches.
+    pub fn matches(&self, text: &[u8]) -> bool {
         let Some(text) = self.first.strip(text) else { return false };
         let Some(((last, _), middle)) = self.rest.split_last() else { return text.is_empty() };
-        middle
-            .iter()
-            .try_fold(text, |text, (segment, head)| segment.find(head, text))
-            .is_some_and(|text| last.ends(text))
+        let rest = middle.iter().try_fold(text, |text, (segment, head)| segment.find(head, text));
+        rest.is_some_and(|text| last.ends(text))
     }
 }
 
@@ -50,36 +49,53 @@ impl Segment {
     }
 
     /// What follows this segment, if `text` starts with it.
-    fn strip<'a>(&self, text: &'a str) -> Option<&'a str> {
-        self.after_any.iter().try_fold(strip_start(text, &self.head)?, |text, literal| {
-            strip_start(text.strip_prefix(|_| true)?, literal)
-        })
+    fn strip<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
+        let text = strip_start(text, &self.head)?;
+        self.after_any.iter().try_fold(text, |text, literal| strip_start(after_first(text)?, literal))
     }
 
     /// What follows the first match in `text`.
-    fn find<'a>(&self, head: &Finder, mut text: &'a str) -> Option<&'a str> {
+    fn find<'a>(&self, head: &Finder, mut text: &'a [u8]) -> Option<&'a [u8]> {
         loop {
-            text = text.get(head.find(text.as_bytes())?..)?;
+            text = &text[head.find(text)?..];
             match self.strip(text) {
                 Some(after) => return Some(after),
-                None => text = text.strip_prefix(|_| true)?,
+                None => text = after_first(text)?,
             }
         }
     }
 
-    fn ends(&self, text: &str) -> bool {
-        let before = self
-            .after_any
-            .iter()
-            .rev()
-            .try_fold(text, |text, literal| text.strip_suffix(literal)?.strip_suffix(|_| true));
-        before.is_some_and(|text| self.head.is_empty() || text.ends_with(&self.head))
+    fn ends(&self, text: &[u8]) -> bool {
+        let mut literals = self.after_any.iter().rev();
+        let before = literals.try_fold(text, |text, literal| before_last(strip_end(text, literal)?));
+        before.and_then(|text| strip_end(text, &self.head)).is_some()
     }
 }
 
-/// Comparing with an empty string, whose address is not mapped, can cost `memcmp` hundreds of cycles.
-fn strip_start<'a>(text: &'a str, start: &str) -> Option<&'a str> {
-    if start.is_empty() { Some(text) } else { text.strip_prefix(start) }
+// These two compare without `memcmp`, which can take hundreds of cycles on an empty string's unmapped address.
+fn strip_start<'a>(text: &'a [u8], start: &str) -> Option<&'a [u8]> {
+    let (own, rest) = text.split_at_checked(start.len())?;
+    own.iter().copied().eq(start.bytes()).then_some(rest)
+}
+
+fn strip_end<'a>(text: &'a [u8], end: &str) -> Option<&'a [u8]> {
+    let (rest, own) = text.split_at(text.len().checked_sub(end.len())?);
+    strip_start(own, end).map(|_| rest)
+}
+
+/// `text` without its first character.
+fn after_first(text: &[u8]) -> Option<&[u8]> {
+    let rest = text.get(1..)?;
+    Some(&rest[rest.iter().position(starts_character).unwrap_or(rest.len())..])
+}
+
+/// `text` without its last character.
+fn before_last(text: &[u8]) -> Option<&[u8]> {
+    Some(&text[..text.iter().rposition(starts_character)?])
+}
+
+fn starts_character(byte: &u8) -> bool {
+    byte & 0xc0 != 0x80
 }
 
 #[cfg(test)]
@@ -104,13 +120,14 @@ mod tests {
             let [pattern, text] = [&['a', 'é', '%', '_'][..], &['a', 'é']].map(|letters| {
                 (0..random.usize(..7)).map(|_| letters[random.usize(..letters.len())]).collect::<Vec<_>>()
             });
-            let found = Pattern::new(&String::from_iter(&pattern), None).matches(&String::from_iter(&text));
+            let found =
+                Pattern::new(&String::from_iter(&pattern), None).matches(String::from_iter(&text).as_bytes());
             assert_eq!(found, backtracking(&pattern, &text), "{pattern:?} {text:?}");
         }
     }
 
     #[test]
     fn many_wildcards_do_not_multiply_the_work() {
-        assert!(!Pattern::new(&format!("{}b%", "%a".repeat(200)), None).matches(&"a".repeat(20_000)));
+        assert!(!Pattern::new(&format!("{}b%", "%a".repeat(200)), None).matches(&[b'a'; 20_000]));
     }
 }

@@ -204,9 +204,9 @@ impl Test {
             Self::In(list) => {
                 signed(any(list.iter().map(|&item| any(each_item(&read(values, item)).map(equals)))))
             }
-            Self::Like(pattern) => signed(Some(pattern.matches(&span::text(value)))),
+            Self::Like(pattern) => signed(Some(pattern.matches(&span::unescape(value)))),
             Self::LikeOperand { pattern, escape } => any_match(values, *pattern, false, |pattern| {
-                let matches = || Pattern::new(&span::text(pattern), *escape).matches(&span::text(value));
+                let matches = || Pattern::new(&span::text(pattern), *escape).matches(&span::unescape(value));
                 signed((!is_null(pattern)).then(matches))
             }),
         }
