@@ -1,5 +1,6 @@
 //! Moves rows from the source through the stages to the outputs.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -79,7 +80,8 @@ impl Driver {
                 return Poll::Pending;
             }
         }
-        cx.waker().wake_by_ref();
+        // Unlike a plain wake-up, this has the runtime look at its sockets first.
+        _ = pin!(tokio::task::yield_now()).poll(cx);
         Poll::Pending
     }
 
