@@ -17,18 +17,16 @@ pub fn skip_space(bytes: &[u8], mut at: usize) -> usize {
 
 /// The index after the value that starts at `at`.
 #[inline]
-pub fn skip_value(bytes: &[u8], at: usize) -> usize {
+pub fn skip_value(bytes: &[u8], mut at: usize) -> usize {
     match bytes.get(at) {
         Some(b'"') => skip_string(bytes, at),
         Some(b'{' | b'[') => skip_container(bytes, at),
-        Some(_) => {
-            let ends = |lanes: u8x16| {
-                let closers = equal_to(lanes | u8x16::splat(0x20), b'}');
-                closers | equal_to(lanes, b',') | equal_to(lanes.max(u8x16::splat(b' ')), b' ')
-            };
-            at + skip_until(&bytes[at..], ends)
+        _ => {
+            while bytes.get(at).is_some_and(|byte| !matches!(byte, b',' | b']' | b'}' | ..=b' ')) {
+                at += 1;
+            }
+            at
         }
-        None => at,
     }
 }
 
