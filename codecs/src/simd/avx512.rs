@@ -131,7 +131,7 @@ impl Simd for Avx512 {
                 _mm512_storeu_si512(out.as_mut_ptr().cast(), wide);
                 places = _mm512_alignr_epi32::<4>(places, places);
             }
-            if quarter == 1 && mask.count_ones() <= 32 {
+            if mask.count_ones() as usize <= 16 * (quarter + 1) {
                 break;
             }
         }
