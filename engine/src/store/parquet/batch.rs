@@ -12,6 +12,15 @@ pub(super) struct Batch {
     pub(super) tracks: Vec<Track>,
 }
 
+impl Batch {
+    /// Becomes a copy of `other`, in its own memory.
+    pub(super) fn copy_from(&mut self, other: &Self) {
+        (self.rows, self.bytes) = (other.rows, other.bytes);
+        self.tracks.resize_with(other.tracks.len(), Track::default);
+        self.tracks.iter_mut().zip(&other.tracks).for_each(|(track, other)| track.copy_from(other));
+    }
+}
+
 /// What one node holds. It has a *place* for each row, each object that it is a member of, or each element.
 #[derive(Default)]
 pub(super) struct Track {
@@ -29,6 +38,7 @@ pub(super) struct Track {
 }
 
 /// Places in a row at which a node is null, or else missing.
+#[derive(Clone, Copy)]
 pub(super) struct Gap {
     pub(super) start: usize,
     pub(super) end: usize,
@@ -40,6 +50,15 @@ impl Track {
         (self.len, self.absent) = (0, 0);
         recycle(&mut self.gaps);
         [&mut self.values, &mut self.lengths, &mut self.spellings].into_iter().for_each(recycle);
+    }
+
+    fn copy_from(&mut self, Self { len, gaps, absent, values, lengths, spellings }: &Self) {
+        self.clear();
+        (self.len, self.absent) = (*len, *absent);
+        self.gaps.extend_from_slice(gaps);
+        self.values.extend_from_slice(values);
+        self.lengths.extend_from_slice(lengths);
+        self.spellings.extend_from_slice(spellings);
     }
 
     /// How many places have a value.

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::batch::Batch;
 use super::buffer::{self, Buffer};
@@ -27,6 +28,8 @@ const LAYOUT: u64 = 1;
 pub(super) struct Draft {
     state: State,
     pages: Pages,
+    /// A group that has ended while its pages are being compressed, and how many spans of its log follow them.
+    ending: Option<(Box<RawValue>, usize)>,
     log: Spool,
     /// The logs before this one have been removed.
     removed: u64,
@@ -75,7 +78,7 @@ impl Draft {
             let records = fs::read(log.require(state.log.segment)?)?;
             buffer::restore(once(&mut rows).chain(state.open.buffers()), &records).ok_or_else(unreadable)?;
         }
-        Ok((Self { state, pages, log, removed: 0 }, rows))
+        Ok((Self { state, pages, ending: None, log, removed: 0 }, rows))
     }
 
     pub(super) fn fields(&self) -> &Fields {
@@ -97,23 +100,34 @@ impl Draft {
 
     /// Ends the open group, if it has rows.
     pub(super) fn end_group(&mut self) -> Result<()> {
-        let (group, mut log) = (&mut self.state.open, Vec::new());
-        if group.batches.is_empty() {
+        if self.state.open.batches.is_empty() {
             return Ok(());
         }
+        self.record_ending()?;
+        let (group, mut logged) = (&mut self.state.open, 0);
         group.end(&mut self.pages)?;
-        let pages = std::mem::take(self.pages.spans()?);
         group.buffers().for_each(Buffer::mark_unsaved);
-        buffer::save(group.buffers(), |records| self.pages.stow(records).map(|span| log.push(span)))?;
-        let ended = serde_json::to_vec(&Ended { group: &*group, pages, log }).map_err(Error::new)?;
-        self.state.ended.push(self.pages.stow(ended)?);
+        buffer::save(group.buffers(), |records| self.pages.stow(records).map(|_| logged += 1))?;
+        self.pages.set_aside();
+        self.ending = Some((to_raw_value(group).map_err(Error::new)?, logged));
         group.restart();
         self.log.rotate();
         Ok(())
     }
 
+    /// Waits for the pages of the group that ended last, and adds it to the state.
+    fn record_ending(&mut self) -> Result<()> {
+        let Some((group, logged)) = self.ending.take() else { return Ok(()) };
+        let mut pages = self.pages.take_aside()?;
+        let log = pages.split_off(pages.len() - logged);
+        self.pages.stow(serde_json::to_vec(&Ended { group, pages, log }).map_err(Error::new)?)?;
+        self.state.ended.extend(self.pages.spans()?.pop());
+        Ok(())
+    }
+
     /// Logs what is new, with the `rows` that wait. Returns the state, and the files to sync for it.
     pub(super) fn save(&mut self, rows: &mut Buffer) -> Result<(&State, Vec<File>)> {
+        self.record_ending()?;
         let state = &mut self.state;
         (state.layout, state.waiting) = (LAYOUT, rows.len());
         buffer::save(once(rows).chain(state.open.buffers()), |records| self.log.append(&records))?;
@@ -133,7 +147,12 @@ impl Draft {
     /// Writes the groups that have ended as a file with the columns `fields`.
     pub(super) fn assemble(&mut self, fields: &Fields, out: impl Write + Send) -> Result<()> {
         let mut file = Writer::new(out, fields)?;
-        for &span in &self.state.ended {
+        for index in 0.. {
+            // The last group is compressed while the others are copied.
+            if index == self.state.ended.len() {
+                self.record_ending()?;
+            }
+            let Some(&span) = self.state.ended.get(index) else { break };
             let Ended::<Group> { mut group, pages, log } =
                 serde_json::from_slice(&self.pages.fetch(vec![span])?).map_err(|_| unreadable())?;
             *self.pages.spans()? = pages;

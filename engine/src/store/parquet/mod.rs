@@ -110,7 +110,7 @@ impl Parquet {
             self.widen_and_shred()?;
         }
         self.rows.clear();
-        self.worker.push(&mut self.batch)
+        self.worker.push(&self.batch)
     }
 
     fn widen_and_shred(&mut self) -> Result<()> {

@@ -31,6 +31,9 @@ pub(super) struct Pages {
     zstd: Relay<Plain, (Vec<u8>, usize)>,
     /// The pages of the row group at hand, by their number.
     spans: Vec<Span>,
+    /// What was [`set_aside`](Self::set_aside), and how many more of it are still being compressed.
+    aside: Vec<Span>,
+    owed: usize,
 }
 
 /// Where some compressed bytes are in the file.
@@ -53,7 +56,7 @@ impl Pages {
             let written = SerializedPageWriter::new(&mut out).write_page(page)?;
             Ok((out.into_inner()?, written.uncompressed_size))
         })?;
-        Ok(Self { spool, zstd, spans })
+        Ok(Self { spool, zstd, spans, aside: Vec::new(), owed: 0 })
     }
 
     /// Has `plain` compressed and written as the page that `header` makes of it, and returns its number.
@@ -62,21 +65,31 @@ impl Pages {
         plain: Vec<u8>,
         header: impl FnOnce(Bytes) -> Page + Send + 'static,
     ) -> Result<usize> {
-        let (number, size) = (self.spans.len() + self.zstd.pending(), plain.len());
-        self.zstd.give((plain, Some(Box::new(header))), size);
-        self.write(BEHIND).map(|()| number)
+        self.give((plain, Some(Box::new(header))))
+    }
+
+    /// As [`add`](Self::add), for bytes that are no page.
+    pub(super) fn stow(&mut self, plain: Vec<u8>) -> Result<usize> {
+        self.give((plain, None))
     }
 
     /// The pages of the row group at hand, once all are written.
     pub(super) fn spans(&mut self) -> Result<&mut Vec<Span>> {
-        self.write(0)?;
+        if self.zstd.pending() > self.owed {
+            self.write(0)?;
+        }
         Ok(&mut self.spans)
     }
 
-    /// Compresses and writes bytes that are no page.
-    pub(super) fn stow(&mut self, plain: Vec<u8>) -> Result<Span> {
-        self.zstd.give((plain, None), 0);
-        self.spans()?.pop().ok_or_else(unreadable)
+    /// Starts the next row group, with no wait for the pages of this one.
+    pub(super) fn set_aside(&mut self) {
+        (self.aside, self.owed) = (std::mem::take(&mut self.spans), self.zstd.pending());
+    }
+
+    /// The pages that were set aside, once all are written.
+    pub(super) fn take_aside(&mut self) -> Result<Vec<Span>> {
+        self.write(0)?;
+        Ok(std::mem::take(&mut self.aside))
     }
 
     /// Reads what [`stow`](Self::stow) wrote.
@@ -93,12 +106,20 @@ impl Pages {
         Ok((self.spool.end(), self.spool.handles()?))
     }
 
+    fn give(&mut self, plain: Plain) -> Result<usize> {
+        let (number, size) = (self.spans.len() + self.zstd.pending() - self.owed, plain.0.len());
+        self.zstd.give(plain, size);
+        self.write(BEHIND).map(|()| number)
+    }
+
     /// Writes what has been compressed, until at most `limit` bytes wait.
     fn write(&mut self, limit: usize) -> Result<()> {
         while let Some((bytes, uncompressed)) = self.zstd.take(limit)? {
             let (start, hash) = (self.spool.end().len, XxHash3_64::oneshot(&bytes));
             self.spool.append(&bytes)?;
-            self.spans.push(Span { start, len: bytes.len(), uncompressed, hash });
+            let spans = if self.owed > 0 { &mut self.aside } else { &mut self.spans };
+            spans.push(Span { start, len: bytes.len(), uncompressed, hash });
+            self.owed = self.owed.saturating_sub(1);
         }
         Ok(())
     }

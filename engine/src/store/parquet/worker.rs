@@ -8,6 +8,7 @@ use super::batch::Batch;
 use super::draft::Draft;
 use crate::store::Result;
 use crate::store::relay::Relay;
+use crate::store::sink::Effort;
 
 /// How many bytes of rows the draft may fall behind, as it does while it ends a row group.
 const BEHIND: usize = 8 << 20;
@@ -27,13 +28,15 @@ impl Worker {
         Ok(Self { relay, draft, spare: Vec::new() })
     }
 
-    /// Adds `batch`, and leaves one to be filled in its place.
-    pub(super) fn push(&mut self, batch: &mut Batch) -> Result<()> {
-        let size = batch.bytes;
-        self.relay.give(std::mem::take(batch), size);
-        self.catch_up(BEHIND)?;
-        *batch = self.spare.pop().unwrap_or_default();
-        Ok(())
+    /// Adds `batch`. The thread gets a copy, since shredding into memory that another core has read is slow.
+    pub(super) fn push(&mut self, batch: &Batch) -> Result<()> {
+        if Effort::Works.is_inline() || batch.bytes > BEHIND {
+            return self.settled()?.push(batch);
+        }
+        let mut copy = self.spare.pop().unwrap_or_default();
+        copy.copy_from(batch);
+        self.relay.give(copy, batch.bytes);
+        self.catch_up(BEHIND)
     }
 
     /// The draft, once it has every batch.
