@@ -82,7 +82,6 @@ struct Queue {
 impl Queue {
     fn push(&mut self, block: Block) {
         self.bytes += block.bytes().len();
-        self.full |= self.bytes >= FULL;
         self.tasks.push_back(Task::Write(block));
     }
 
@@ -107,12 +106,18 @@ impl Lane {
     }
 
     pub(super) fn poll_ready(&self, cx: &mut Context) -> Poll<()> {
-        let queue = self.queue.lock();
+        let mut queue = self.queue.lock();
+        queue.full |= queue.bytes >= self.room();
         if !queue.full {
             return Poll::Ready(());
         }
         self.health.waker.register(cx.waker());
         Poll::Pending
+    }
+
+    /// An output that never waits needs less slack, and gains from rows that are still in the cache.
+    fn room(&self) -> usize {
+        if self.effort == Effort::Works { FULL / 2 } else { FULL }
     }
 
     pub(super) fn write(&self, block: Block) {
@@ -214,7 +219,7 @@ impl Lane {
         let task = queue.tasks.pop_front()?;
         if let Task::Write(block) = &task {
             queue.bytes -= block.bytes().len();
-            if queue.full && queue.bytes <= FULL / 2 {
+            if queue.full && queue.bytes <= self.room() / 2 {
                 queue.full = false;
                 self.health.waker.wake();
             }

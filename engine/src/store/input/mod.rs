@@ -34,6 +34,8 @@ pub use super::{Error, Result};
 
 /// About how many bytes one step reads.
 const STEP: usize = 256 << 10;
+/// How many steps of a file its thread passes on together, since each time wakes the job's.
+const BURST: usize = 4;
 
 /// The next part of an input.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,10 +125,14 @@ impl Reader {
             #[cfg(not(feature = "parquet"))]
             Source::File(_) => return Err(Error::new("this build lacks the `parquet` feature")),
         };
-        let is_inline = rows.effort().is_inline();
+        let effort = rows.effort();
         let tracker = Tracker::new(rows, settings.source.to_string(), from);
         let position = tracker.position();
-        let driver = if is_inline { Driver::Inline(Box::new(tracker)) } else { Driver::spawn(tracker)? };
+        let driver = match effort {
+            _ if effort.is_inline() => Driver::Inline(Box::new(tracker)),
+            Effort::Works => Driver::spawn(tracker, BURST)?,
+            _ => Driver::spawn(tracker, 1)?,
+        };
         Ok(Self { driver, ready: VecDeque::new(), end: None, position, progress: None, notice: None })
     }
 
@@ -141,7 +147,7 @@ impl Reader {
                 return Poll::Ready(std::mem::replace(end, Ok(())).err().map(Err));
             }
             let step = match &mut self.driver {
-                Driver::Inline(tracker) => tracker.step(),
+                Driver::Inline(tracker) => tracker.step(1),
                 Driver::Thread(steps) => ready!(steps.poll_recv(cx)).unwrap_or_else(|| Step {
                     end: Some(Err(Error::new("the thread that reads the input stopped unexpectedly"))),
                     ..Step::default()
@@ -176,11 +182,11 @@ impl Reader {
 
 impl Driver {
     /// The thread is never joined, since it may wait on a pipe for good. It ends when nobody takes its step.
-    fn spawn(mut tracker: Tracker) -> Result<Self> {
+    fn spawn(mut tracker: Tracker, reads: usize) -> Result<Self> {
         let (sender, steps) = mpsc::channel(2);
         std::thread::Builder::new().name("input".into()).spawn(move || {
             loop {
-                let step = tracker.step();
+                let step = tracker.step(reads);
                 let is_last = step.end.is_some();
                 if sender.blocking_send(step).is_err() || is_last {
                     break;

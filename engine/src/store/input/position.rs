@@ -47,10 +47,14 @@ impl Tracker {
         self.start.unwrap_or_else(|| Position { items: self.items, check: self.hasher.finish() })
     }
 
-    pub(super) fn step(&mut self) -> Step {
+    /// Reads the source up to `reads` times.
+    pub(super) fn step(&mut self, reads: usize) -> Step {
         let (mut found, mut items) = (Vec::new(), Vec::new());
-        let read = self.rows.read(&mut found);
-        let end = match found.into_iter().try_for_each(|item| self.take(item, &mut items)).and(read) {
+        let mut read = || {
+            let more = self.rows.read(&mut found);
+            found.drain(..).try_for_each(|item| self.take(item, &mut items)).and(more)
+        };
+        let end = match (0..reads).try_fold(true, |more, _| if more { read() } else { Ok(false) }) {
             Ok(true) => None,
             Ok(false) if self.start.is_some() => Some(Err(self.changed())),
             last => Some(last.map(drop)),
