@@ -15,13 +15,14 @@ use super::decoding::Decoding;
 use super::fault::Fault;
 
 /// The start of a body that is decoded in place, and the least chunk that shows the network to be ahead.
-const LARGE_BODY: u64 = 1 << 20;
+const LARGE_BODY: u64 = 256 << 10;
 const LARGE_CHUNK: usize = 32 << 10;
-/// How many chunks may wait for the task, and how many decoded pieces for the reader.
-const CHUNKS: usize = 4;
-const PIECES: usize = 3 * BURST;
+/// How many chunks may wait for the task, and how many decoded pieces for the reader. They last the few
+/// milliseconds for which another program may take the reader's core.
+const CHUNKS: usize = 8;
+const PIECES: usize = 4 * BURST;
 /// Pieces are passed on this many together, since each time wakes the reader.
-const BURST: usize = 4;
+const BURST: usize = 8;
 
 /// How many bodies may be away at once. The job's thread could not keep up with more than three.
 static SPARE_CORES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(crate::cores().min(4) - 1));
