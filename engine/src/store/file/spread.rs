@@ -1,4 +1,4 @@
-//! Compressing on several cores: each piece of the text becomes a member of its own.
+//! Compressing in pieces, which is faster and can use several cores: each piece of the text becomes a member.
 
 use std::io::{self, Write};
 
@@ -17,6 +17,29 @@ type Compress = fn(Compression, &mut Piece) -> io::Result<()>;
 pub(super) struct Piece {
     pub(super) text: Vec<u8>,
     pub(super) member: Vec<u8>,
+}
+
+/// Finds out from the start of a member whether its text can do without the history that a piece lacks.
+#[derive(Default)]
+pub(super) struct Trial {
+    text: usize,
+    /// What its first pieces were compressed to. The last has all of zstd's window behind it.
+    sizes: [usize; 3],
+}
+
+impl Trial {
+    /// How much text ends the piece.
+    pub(super) fn room(&self) -> usize {
+        PIECE - self.text % PIECE
+    }
+
+    /// Counts text and what was `produced` for it. In the end, says whether the history saved little.
+    pub(super) fn count(&mut self, text: usize, produced: usize) -> Option<bool> {
+        self.sizes[self.text / PIECE] += produced;
+        self.text += text;
+        let [first, .., last] = self.sizes;
+        (self.text >= self.sizes.len() * PIECE).then_some(last >= first - first / 8)
+    }
 }
 
 pub(super) struct Spread {

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use flumen_codecs::compression::{Coding, Decoder};
 use sirocco::deflate::{Level, Writer};
 
-use super::spread::{Piece, Spread};
+use super::spread::{Piece, Spread, Trial};
 use crate::store::{Compression, Result};
 
 const GZIP_LEVEL: u8 = 3;
@@ -21,6 +21,8 @@ pub(super) struct Stream<W> {
     compression: Option<Compression>,
     member: Option<Member>,
     spreads: bool,
+    /// Of the member, until it is known whether to spread the rest.
+    trial: Option<Trial>,
 }
 
 /// An unfinished gzip member or zstd frame, or a run of them.
@@ -60,29 +62,30 @@ impl Member {
         Ok(())
     }
 
-    /// Does `work` on the compressor, and passes on what that produced.
+    /// Does `work` on the compressor, passes on what that produced, and says how much it was.
     fn feed(
         &mut self,
         target: &mut impl Write,
         work: impl Fn(&mut dyn Write) -> io::Result<()>,
-    ) -> io::Result<()> {
+    ) -> io::Result<usize> {
         let produced = match self {
             Self::Gzip(encoder) => work(encoder).map(|()| encoder.get_mut()),
             Self::Zstd(encoder) => work(encoder).map(|()| encoder.get_mut()),
             Self::Spread(encoder) => work(encoder).map(|()| &mut encoder.produced),
         }?;
-        target.write_all(produced).map(|()| produced.clear())
+        target.write_all(produced).map(|()| produced.drain(..).len())
     }
 }
 
 impl<W: Write> Stream<W> {
     pub(super) fn new(target: W, compression: Option<Compression>) -> Self {
-        Self { target, compression, member: None, spreads: false }
+        Self { target, compression, member: None, spreads: false, trial: None }
     }
 
-    /// Compresses on several cores, if there are. It is for a stream that is seldom flushed.
+    /// Compresses long text in pieces, unless that makes it much larger. It is for a stream that is seldom flushed.
     pub(super) fn spreading(self) -> Self {
-        Self { spreads: crate::cores() > 1, ..self }
+        // On one core, only zstd is faster that way.
+        Self { spreads: crate::cores() > 1 || matches!(self.compression, Some(Compression::Zstd)), ..self }
     }
 
     /// Ends the member, so that the bytes so far are a valid file and more can follow.
@@ -103,16 +106,27 @@ impl<W: Write> Write for Stream<W> {
         let Some(compression) = self.compression else { return self.target.write(bytes) };
         let member = match &mut self.member {
             Some(member) => member,
-            slot if self.spreads => slot.insert(Member::Spread(Spread::new(compression, Member::whole))),
-            slot => slot.insert(Member::new(compression)?),
+            slot => {
+                self.trial = self.spreads.then(Trial::default);
+                slot.insert(Member::new(compression)?)
+            }
         };
-        member.feed(&mut self.target, |encoder| encoder.write_all(bytes))?;
+        let bytes = &bytes[..bytes.len().min(self.trial.as_ref().map_or(usize::MAX, Trial::room))];
+        let produced = member.feed(&mut self.target, |encoder| encoder.write_all(bytes))?;
+        if let Some(spreads) = self.trial.as_mut().and_then(|trial| trial.count(bytes.len(), produced)) {
+            self.trial = None;
+            if spreads {
+                self.end_member()?;
+                self.member = Some(Member::Spread(Spread::new(compression, Member::whole)));
+            }
+        }
         Ok(bytes.len())
     }
 
     /// Lets a reader decompress all that was written.
     fn flush(&mut self) -> io::Result<()> {
-        self.member.as_mut().map_or(Ok(()), |member| member.feed(&mut self.target, |encoder| encoder.flush()))
+        let Some(member) = &mut self.member else { return Ok(()) };
+        member.feed(&mut self.target, |encoder| encoder.flush()).map(drop)
     }
 }
 
@@ -194,4 +208,24 @@ pub(super) fn missing_newline(file: &File, compression: Option<Compression>) -> 
         missing.end_member()?;
     }
     Ok(missing.target)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_spread_unless_it_needs_its_history() {
+        for (period, is_spread) in [(300_000, false), (1_900_000, false), (4 << 20, true)] {
+            let mut text = vec![0; period];
+            fastrand::Rng::with_seed(1).fill(&mut text);
+            let text = text.repeat((4 << 20) / period);
+            let mut stream = Stream::new(Vec::new(), Some(Compression::Zstd)).spreading();
+            text.chunks(700_001).for_each(|part| stream.write_all(part).unwrap());
+            assert_eq!(matches!(stream.member, Some(Member::Spread(_))), is_spread);
+            stream.end_member().unwrap();
+            assert!(stream.target.len() < period + period / 10);
+            assert!(zstd::decode_all(&stream.target[..]).unwrap() == text);
+        }
+    }
 }
