@@ -96,6 +96,11 @@ trait Rows: Send {
     /// error are good.
     fn read(&mut self, out: &mut Vec<Item>) -> Result<bool>;
 
+    /// Whether [`read`](Self::read) would now take no more than its [`effort`](Self::effort).
+    fn poll_ready(&mut self, _cx: &mut Context) -> Poll<()> {
+        Poll::Ready(())
+    }
+
     fn effort(&self) -> Effort;
 
     /// The share that has been read.
@@ -147,7 +152,7 @@ impl Reader {
                 return Poll::Ready(std::mem::replace(end, Ok(())).err().map(Err));
             }
             let step = match &mut self.driver {
-                Driver::Inline(tracker) => tracker.step(1),
+                Driver::Inline(tracker) => ready!(tracker.poll_step(cx)),
                 Driver::Thread(steps) => ready!(steps.poll_recv(cx)).unwrap_or_else(|| Step {
                     end: Some(Err(Error::new("the thread that reads the input stopped unexpectedly"))),
                     ..Step::default()

@@ -5,6 +5,7 @@
 //! Their hash proves that they are the same; what comes after them may have been mended or added to.
 
 use std::hash::Hasher;
+use std::task::{Context, Poll};
 
 use flumen_codecs::Block;
 use serde::{Deserialize, Serialize};
@@ -45,6 +46,11 @@ impl Tracker {
     /// The position after the items so far, or the start if they do not reach it.
     pub(super) fn position(&self) -> Position {
         self.start.unwrap_or_else(|| Position { items: self.items, check: self.hasher.finish() })
+    }
+
+    /// Reads the source once, when that takes no wait.
+    pub(super) fn poll_step(&mut self, cx: &mut Context) -> Poll<Step> {
+        self.rows.poll_ready(cx).map(|()| self.step(1))
     }
 
     /// Reads the source up to `reads` times.

@@ -7,11 +7,12 @@
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::{env, thread};
 
 use flumen_codecs::{Block, BlockBuilder, Limits};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::typed::Types;
 use super::{Error, Item, QuerySettings, Result, Rows, STEP};
@@ -27,7 +28,9 @@ const BLOCK: usize = STEP + STEP / 8;
 pub(super) struct Query {
     name: String,
     types: Types,
-    parts: mpsc::Receiver<Result<Part>>,
+    parts: mpsc::UnboundedReceiver<Result<Part>>,
+    /// The next part, if polling has found it.
+    arrived: Option<Result<Part>>,
     offset: u64,
     rows: u64,
 }
@@ -49,7 +52,7 @@ enum Part {
 pub(in crate::store) struct Collector {
     /// Made when it is first needed.
     file: Option<Arc<File>>,
-    parts: mpsc::Sender<Result<Part>>,
+    parts: mpsc::UnboundedSender<Result<Part>>,
     memory: Arc<Semaphore>,
     rows: BlockBuilder,
     max_row: usize,
@@ -57,7 +60,7 @@ pub(in crate::store) struct Collector {
 
 impl Query {
     pub(super) fn open(settings: &QuerySettings, types: Types, limits: Limits) -> Result<Self> {
-        let (sender, parts) = mpsc::channel();
+        let (sender, parts) = mpsc::unbounded_channel();
         let mut out = Collector {
             file: None,
             parts: sender,
@@ -78,12 +81,12 @@ impl Query {
             let end = read.and_then(|()| out.flush()).map(|()| Part::End);
             _ = out.parts.send(end);
         })?;
-        Ok(Self { name: settings.to_string(), types, parts, offset: 0, rows: 0 })
+        Ok(Self { name: settings.to_string(), types, parts, arrived: None, offset: 0, rows: 0 })
     }
 
     fn next(&mut self, out: &mut Vec<Item>) -> Result<bool> {
         let block =
-            match self.parts.recv().map_err(|_| Error::new("the query's thread stopped unexpectedly"))?? {
+            match self.arrived.take().or_else(|| self.parts.blocking_recv()).unwrap_or_else(stopped)? {
                 Part::Columns(names) => return self.types.bind(&names, true).map(|()| true),
                 Part::Held(block, _share) => block,
                 Part::Spooled { file, len, count } => {
@@ -106,13 +109,25 @@ impl Rows for Query {
         self.next(out).map_err(|error| error.during(format_args!("cannot read {}", self.name)))
     }
 
+    fn poll_ready(&mut self, cx: &mut Context) -> Poll<()> {
+        if self.arrived.is_none() {
+            self.arrived = Some(ready!(self.parts.poll_recv(cx)).unwrap_or_else(stopped));
+        }
+        Poll::Ready(())
+    }
+
     fn effort(&self) -> Effort {
-        Effort::Waits
+        // Only converting the rows is worth a second thread.
+        if self.types.is_empty() { Effort::Trivial } else { Effort::Waits }
     }
 
     fn progress(&self) -> Option<f64> {
         None
     }
+}
+
+fn stopped() -> Result<Part> {
+    Err(Error::new("the query's thread stopped unexpectedly"))
 }
 
 impl Collector {

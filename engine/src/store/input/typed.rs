@@ -20,6 +20,11 @@ impl Types {
         Self { columns: settings.types.clone(), tested: settings.tested.clone(), are_cells: false }
     }
 
+    /// Whether no column is converted.
+    pub(super) fn is_empty(&self) -> bool {
+        self.columns.is_empty()
+    }
+
     /// Matches the names with the columns that the input has, in any letter case if that is unambiguous.
     pub(super) fn bind(&mut self, present: &[String], are_cells: bool) -> Result<()> {
         self.are_cells = are_cells;
