@@ -63,6 +63,8 @@ pub(super) struct Seam {
     is_stamped: bool,
     /// Whether the response has had an event with an ID of its own, while it was catching up.
     has_had_id: bool,
+    /// How much of the feed's tail came before this response.
+    earlier_tail: usize,
     /// The hashes of a feed's latest records.
     recent: VecDeque<u64>,
 }
@@ -99,13 +101,6 @@ pub(super) struct Traits {
     pub is_stamped: bool,
     /// A framer can start in the middle of it.
     pub can_range: bool,
-}
-
-impl Feed {
-    /// A server goes on either with the event that it was told of, or after it.
-    fn place_in_tail(&self, record: u64) -> Option<usize> {
-        self.tail.iter().take(2).position(|&known| known == record)
-    }
 }
 
 impl CatchUp {
@@ -178,6 +173,7 @@ impl Seam {
         (self.progress, self.is_followed, self.is_stamped) =
             (self.progress(), traits.is_followed, traits.is_stamped);
         self.has_had_id = false;
+        self.earlier_tail = self.progress.feed.as_ref().map_or(0, |feed| feed.tail.len());
         let validator = validator(headers).filter(|_| !traits.is_feed);
         let goes_on = traits.is_followed || self.event_id().is_some();
         let progress = &mut self.progress;
@@ -227,7 +223,7 @@ impl Seam {
         let Some(feed) = &self.progress.feed else { return Ok(()) };
         self.has_had_id = true;
         if feed.event_id.as_bytes() == id_of(records, 0) {
-            let at = first.and_then(|first| feed.place_in_tail(first));
+            let at = first.and_then(|first| self.place_in_tail(first));
             self.catching_up = at.map_or(CatchUp::Greeted, |next| CatchUp::Tail { next });
             return Ok(());
         }
@@ -238,6 +234,12 @@ impl Seam {
             None => CatchUp::Done,
         };
         Ok(())
+    }
+
+    /// A server goes on either with the event that it was told of, or after it.
+    fn place_in_tail(&self, record: u64) -> Option<usize> {
+        let tail = self.progress.feed.as_ref()?.tail.iter();
+        tail.take(self.earlier_tail.min(2)).position(|&known| known == record)
     }
 
     /// Removes from the start of `records` those that have already left.
@@ -347,7 +349,7 @@ impl Seam {
                 return self.replayed(left - 1, chain(hash, record)).map(|()| true);
             }
             CatchUp::Tail { next } => {
-                let is_known = feed.tail.get(next) == Some(&record);
+                let is_known = next < self.earlier_tail && feed.tail.get(next) == Some(&record);
                 self.catching_up = if is_known { CatchUp::Tail { next: next + 1 } } else { unmatched };
                 return Ok(is_known);
             }
@@ -370,7 +372,7 @@ impl Seam {
             }
             return Ok(true);
         }
-        let at = feed.place_in_tail(record);
+        let at = self.place_in_tail(record);
         self.catching_up = at.map_or(unmatched, |at| CatchUp::Tail { next: at + 1 });
         Ok(at.is_some())
     }
@@ -411,7 +413,7 @@ fn id_of(records: &Records, index: usize) -> &[u8] {
 }
 
 fn has_own_id(records: &Records, index: usize) -> bool {
-    event_of(records, index).is_some_and(|event| event.has_own_id)
+    event_of(records, index).is_some_and(|event| event.has_own_id && !event.id.is_empty())
 }
 
 fn hash_of(id: &[u8], record: &[u8]) -> u64 {
