@@ -81,7 +81,7 @@ impl Exchange<'_> {
             return Some(format!("`paginate = {hint}`"));
         }
         let xml = answer.document.as_deref().filter(|_| answer.format == Some(Format::Xml))?;
-        let hint = XmlHint::find(xml, &self.step.context.limits)?;
+        let hint = XmlHint::find(xml, self.step.plan.response.records.is_some(), &self.step.context.limits)?;
         Some(match hint.paginate() {
             Some(table) => format!("`paginate = {table}`"),
             None => format!("a `paginate` that goes on while there is `{}`", hint.sign),

@@ -29,11 +29,11 @@ const HINTS: &[(&str, Way)] = &[
     ("/*/channel/*[@rel='next']/@href", Way::Url),
     ("/*/links/*[@rel='next']/@href", Way::Url),
     ("/Bundle/link[relation/@value='next']/url/@value", Way::Url),
-    // S3, Azure Storage and the query APIs of AWS.
+    // S3, Azure Storage and the query APIs of AWS. Under any other parent than a `…Result`, it is a record's field.
     ("/*/NextContinuationToken", Way::Cursor("continuation-token")),
     ("/*/NextMarker", Way::Cursor("marker")),
     ("/*/nextToken", Way::Cursor("NextToken")),
-    ("/*/*/NextToken", Way::Cursor("NextToken")),
+    ("/*/*[contains(name(), 'Result')]/NextToken", Way::Cursor("NextToken")),
     (
         "/ListBucketResult/IsTruncated[.='true']",
         Way::Table(
@@ -49,7 +49,7 @@ const HINTS: &[(&str, Way)] = &[
     ),
     ("/*/*/*[local-name()='resumptionToken']", Way::Unknown),
     ("/*/*[local-name()='IsTruncated'][.='true']", Way::Unknown),
-    ("/*/*/*[local-name()='IsTruncated'][.='true']", Way::Unknown),
+    ("/*/*[contains(name(), 'Result')]/*[local-name()='IsTruncated'][.='true']", Way::Unknown),
 ];
 
 impl XmlHint {
@@ -58,18 +58,22 @@ impl XmlHint {
         &["NextContinuationToken", "NextMarker", "nextToken", "NextToken", "IsTruncated", "resumptionToken"];
 
     /// Looks in a well-formed `body` of UTF-8, which may lack its records. Most have no word of a sign, and need no tree.
-    pub fn find(body: &[u8], limits: &Limits) -> Option<Self> {
+    /// Unless records are `picked` from it, the links of a document that is no feed lead to other documents.
+    pub fn find(body: &[u8], picked: bool, limits: &Limits) -> Option<Self> {
         Self::ELEMENTS
             .iter()
             .chain(&["\"next\"", "'next'"])
             .find_map(|word| memmem::find(body, word.as_bytes()))?;
-        Self::of(&Document::parse(str::from_utf8(body).ok()?, limits).ok()?)
+        let document = Document::parse(str::from_utf8(body).ok()?, limits).ok()?;
+        let is_listing = || picked || finds(&document, "/feed | /rss | /Bundle");
+        Self::of(&document).filter(|hint| !matches!(hint.way, Way::Url) || is_listing())
     }
 
     /// Looks in a parsed page.
     pub fn of(document: &Document) -> Option<Self> {
-        let shows = |sign| document.value(&XPath::parse(&format!("{sign}[normalize-space()]")).ok()?, false);
-        HINTS.iter().find(|(sign, _)| shows(sign).is_some()).map(|&(sign, way)| Self { sign, way })
+        let &(sign, way) =
+            HINTS.iter().find(|(sign, _)| finds(document, &format!("{sign}[normalize-space()]")))?;
+        (!finds(document, "/*/*[local-name()='IsTruncated'][.='false']")).then_some(Self { sign, way })
     }
 
     /// The `paginate` table that follows it, if that is known.
@@ -84,4 +88,8 @@ impl XmlHint {
             Way::Unknown => None,
         }
     }
+}
+
+fn finds(document: &Document, path: &str) -> bool {
+    XPath::parse(path).is_ok_and(|path| document.value(&path, false).is_some())
 }
