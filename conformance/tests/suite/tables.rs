@@ -303,12 +303,22 @@ fn assert_merges_alike(sandbox: &Sandbox, database: &str) {
             r#"{"id":1,"a":null,"b":null,"own":"old"}"#,
             r#"{"id":2,"a":"third","b":null,"own":"old"}"#,
             r#"{"id":3,"a":"last","b":null,"own":"old"}"#,
-            r#"{"id":4,"a":null,"b":null,"own":"new"}"#,
+            r#"{"id":4,"a":null,"b":null,"own":null}"#,
         ]);
     }
 }
 
-const MERGED: &str = "create table t (id integer primary key, a text, b text, own text default 'new')";
+#[test]
+fn a_merge_from_a_pipe_does_not_wait_for_the_columns_that_it_lacks() {
+    let (sandbox, table) = (Sandbox::new(), "database = 'sqlite:a.db'\ntable = 't'");
+    write(&sandbox, table, &[json!({"id": 1, "own": "old"})]).assert_success();
+    let job = format!("[input]\npath = '-'\n[output]\n{table}\nkey = ['id']");
+    sandbox.job(job).stdin("{\"id\":2}\nbroken\n").run().assert_code(1);
+    let rows = [r#"{"id":1,"own":"old"}"#, r#"{"id":2,"own":null}"#];
+    sandbox.job(format!("[input]\n{table}")).run().assert_rows(rows);
+}
+
+const MERGED: &str = "create table t (id integer primary key, a text, b text, own text)";
 
 #[test]
 #[cfg_attr(not(peers), ignore = "needs ci/install")]

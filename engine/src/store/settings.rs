@@ -27,6 +27,8 @@ pub struct OutputSettings {
     pub columns: Vec<String>,
     /// The run follows a feed and may never complete, so rows are appended to the file itself as they come.
     pub follow: bool,
+    /// The run reads a pipe, which may never end and cannot be read again, so no rows wait for its end.
+    pub is_piped: bool,
     /// The output holds rejects: only its owner may read it, and it does not exist without a row.
     pub rejects: bool,
 }

@@ -37,7 +37,7 @@ impl Session<'_> {
             self.move_outputs_aside(&mut pipeline);
         }
         self.run.keeps_rejects |= pipeline.may_reject;
-        let (settings, outputs) = self.lay_out(&pipeline);
+        let (mut settings, outputs) = self.lay_out(&pipeline);
         // Once it is publishing, the file that is there may be the run's own.
         if self.run.phase == Phase::Rows {
             settings.iter().try_for_each(spare_earlier_rows)?;
@@ -79,6 +79,7 @@ impl Session<'_> {
 
         let mut driver = self.driver(pipeline, outputs, journal)?;
         self.confirm_limits(&driver)?;
+        settings.iter_mut().for_each(|output| output.is_piped = driver.source.is_fleeting);
         let is_blank = state.as_ref().is_none_or(StateFile::is_blank);
         let mut store = Store::open(state, settings, self.summary.resumed)?;
         self.has_used_input = driver.source.is_fleeting;

@@ -64,9 +64,10 @@ impl table::Loader for Loader {
         Ok(())
     }
 
-    fn columns(&mut self) -> Result<Vec<String>> {
-        let existing = describe(&self.connection, &self.to.table)?;
-        Ok(existing.into_iter().flat_map(|table| table.columns).map(|(name, _)| name).collect())
+    fn plain_columns(&mut self) -> Result<Vec<String>> {
+        let plain = "SELECT name FROM pragma_table_info(?) WHERE dflt_value IS NULL AND pk = 0";
+        let mut plain = self.connection.prepare(plain)?;
+        Ok(plain.query_map([&self.to.table], |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 
     fn progress(&mut self) -> Result<u64> {

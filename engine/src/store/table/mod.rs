@@ -32,8 +32,8 @@ pub(super) trait Loader: Send {
     /// Refuses column names that the database would confuse or change.
     fn check_names(&self, names: &[String]) -> Result<()>;
 
-    /// The names of the table's columns. None if there is no table.
-    fn columns(&mut self) -> Result<Vec<String>>;
+    /// The names of the table's columns that get no value from the database. None if there is no table.
+    fn plain_columns(&mut self) -> Result<Vec<String>>;
 
     /// How many segments of the run the table has.
     fn progress(&mut self) -> Result<u64>;
@@ -98,7 +98,7 @@ struct Table {
     held: Vec<Block>,
     names: Columns,
     seen: Vec<Seen>,
-    /// The table's columns that no row has named. A merge waits for them or for the last row, since the rows that
+    /// The table's plain columns that no row has named. A merge waits for them or for the last row, since the rows that
     /// lack a column make it null only if another row has it.
     awaited: Vec<String>,
     /// How many segments the table has, and how many a checkpoint covers.
@@ -130,12 +130,12 @@ pub(super) fn open(
     let Mark { mut names, seen, end } = opening.resumed()?.unwrap_or_default();
     settings.columns.iter().for_each(|name| _ = names.add(name));
     let key = key.iter().map(|name| names.add(name)).collect();
-    let may_wait = destination.merge && !destination.replace && !settings.follow;
+    let may_wait = destination.merge && !destination.replace && !settings.follow && !settings.is_piped;
     let connect = || -> Result<_> {
         let mut loader = connect(database, destination)?;
         let loaded =
             if end.segment > 0 && settings.write != WriteMode::Replace { loader.progress()? } else { 0 };
-        let awaited = if may_wait { loader.columns()? } else { Vec::new() };
+        let awaited = if may_wait { loader.plain_columns()? } else { Vec::new() };
         Ok((loader, loaded, awaited))
     };
     let (loader, loaded, awaited) = match database {
@@ -184,8 +184,13 @@ impl Table {
 
     /// Stops waiting for the columns from place `first` on.
     fn note_names(&mut self, first: usize) {
-        let names = &self.names.names()[first..];
-        self.awaited.retain(|awaited| !names.iter().any(|name| name.eq_ignore_ascii_case(awaited)));
+        for name in &self.names.names()[first..] {
+            let find =
+                |is_same: fn(&str, &str) -> bool| self.awaited.iter().position(|own| is_same(own, name));
+            if let Some(at) = find(str::eq).or_else(|| find(str::eq_ignore_ascii_case)) {
+                self.awaited.swap_remove(at);
+            }
+        }
     }
 
     fn load(&mut self, segments: Range<u64>) -> Result<()> {
