@@ -93,11 +93,12 @@ fn a_greeting_does_not_hide_that_the_server_goes_back() {
 #[test]
 fn after_a_greeting_only_the_event_that_names_the_last_id_is_a_repeat() {
     let greeted = |rest: &str| format!("data: 0\n\n{rest}");
-    let cases: [(Vec<String>, &[u8]); 7] = [
+    let cases: [(Vec<String>, &[u8]); 8] = [
         (vec![greeted(&events([2, 99]))], &[0, 99]),
         (vec![greeted(&events([2])), greeted(&events([2, 99]))], &[0, 99]),
         (vec![greeted("data: 2\n\n") + &events([99])], &[0, 2, 99]),
         (vec![greeted("id: 2\ndata: 7\n\n") + &events([2, 99])], &[0, 7, 2, 99]),
+        (vec![greeted("id: 3 \n\ndata: 3\n\n") + &events([99])], &[0, 3, 99]),
         (vec![greeted(&events([2])) + &greeted(&events([99]))], &[0, 0, 99]),
         (vec![greeted("id: 2\ndata: 0\n\n") + &events([99])], &[0, 0, 99]),
         (

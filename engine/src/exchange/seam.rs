@@ -203,7 +203,7 @@ impl Seam {
     pub fn take_new(&mut self, records: &mut Records) -> Result<Records, Changed> {
         self.skip_known(records)?;
         if self.catching_up == CatchUp::Greeted {
-            let last = self.event_id().unwrap_or_default().as_bytes();
+            let last = self.progress.feed.as_ref().map_or(&[][..], |feed| feed.event_id.as_bytes());
             let is_telling = |index| {
                 ![last, b""].contains(&id_of(records, index))
                     || !self.has_had_id && has_own_id(records, index)
