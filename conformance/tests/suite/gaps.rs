@@ -63,7 +63,7 @@ fn a_next_page_in_xml_fails_a_step_with_the_paginate_that_follows_it() {
         ("/l/r", "continuation-token=2", "<l>ROW[<NextContinuationToken>2</NextContinuationToken>]</l>"),
         ("/l/b/r", "marker=2", "<l><b>ROW</b><NextMarker>[2]</NextMarker></l>"),
         ("/l/r", "NextToken=2", "<l>ROW[<nextToken>2</nextToken>]</l>"),
-        ("/l/AResult/r", "NextToken=2", "<l><AResult>ROW[<NextToken>2</NextToken>]</AResult></l>"),
+        ("/l/b/r", "NextToken=2", "<l><b>ROW[<NextToken>2</NextToken>]</b></l>"),
         (
             "/ListBucketResult/r",
             "marker=2",
@@ -106,9 +106,10 @@ fn xml_may_show_a_next_page_but_no_way_there_or_link_only_its_records() {
         .assert_code(1)
         .assert_says("shows a next page");
     read("<feed xmlns='a'><link rel='next' href='/2'/></feed>").assert_code(1);
+    read("<orders><link rel='next' href='/2'/><o/><o/></orders>").assert_code(1);
     read("<entry><link rel='next' href='/2'/></entry>").assert_success();
     read("<chapter><link rel='next' href='/2'/></chapter>").assert_success();
-    read("<l><m><IsTruncated>true</IsTruncated><NextToken>2</NextToken></m></l>").assert_success();
+    read("<l><m><IsTruncated>true</IsTruncated><NextToken>2</NextToken></m><m/></l>").assert_success();
     read("<l><IsTruncated>false</IsTruncated><NextMarker>b</NextMarker></l>").assert_success();
     read("<feed><entry><link rel='next' href='/2'/></entry></feed>").assert_success();
 }

@@ -29,11 +29,11 @@ const HINTS: &[(&str, Way)] = &[
     ("/*/channel/*[@rel='next']/@href", Way::Url),
     ("/*/links/*[@rel='next']/@href", Way::Url),
     ("/Bundle/link[relation/@value='next']/url/@value", Way::Url),
-    // S3, Azure Storage and the query APIs of AWS. Under any other parent than a `…Result`, it is a record's field.
+    // S3, Azure Storage and the query APIs of AWS.
     ("/*/NextContinuationToken", Way::Cursor("continuation-token")),
     ("/*/NextMarker", Way::Cursor("marker")),
     ("/*/nextToken", Way::Cursor("NextToken")),
-    ("/*/*[contains(name(), 'Result')]/NextToken", Way::Cursor("NextToken")),
+    ("/*/*/NextToken", Way::Cursor("NextToken")),
     (
         "/ListBucketResult/IsTruncated[.='true']",
         Way::Table(
@@ -49,8 +49,15 @@ const HINTS: &[(&str, Way)] = &[
     ),
     ("/*/*/*[local-name()='resumptionToken']", Way::Unknown),
     ("/*/*[local-name()='IsTruncated'][.='true']", Way::Unknown),
-    ("/*/*[contains(name(), 'Result')]/*[local-name()='IsTruncated'][.='true']", Way::Unknown),
+    ("/*/*/*[local-name()='IsTruncated'][.='true']", Way::Unknown),
 ];
+
+/// A feed, or a root with a run of like children.
+const LISTING: &str =
+    "/feed | /rss | /Bundle | /*/*[position() < 64][not(@rel)][name() = name(following-sibling::*[1])]";
+/// Holds for an element unless it is the field of one of several records.
+const IS_NO_FIELD: &str =
+    "name(..) != name(../preceding-sibling::*[1]) and name(..) != name(../following-sibling::*[1])";
 
 impl XmlHint {
     /// The elements whose text is a sign.
@@ -58,21 +65,23 @@ impl XmlHint {
         &["NextContinuationToken", "NextMarker", "nextToken", "NextToken", "IsTruncated", "resumptionToken"];
 
     /// Looks in a well-formed `body` of UTF-8, which may lack its records. Most have no word of a sign, and need no tree.
-    /// Unless records are `picked` from it, the links of a document that is no feed lead to other documents.
+    /// Unless records are `picked` from it, the links of a document that is no listing lead to other documents.
     pub fn find(body: &[u8], picked: bool, limits: &Limits) -> Option<Self> {
         Self::ELEMENTS
             .iter()
             .chain(&["\"next\"", "'next'"])
             .find_map(|word| memmem::find(body, word.as_bytes()))?;
         let document = Document::parse(str::from_utf8(body).ok()?, limits).ok()?;
-        let is_listing = || picked || finds(&document, "/feed | /rss | /Bundle");
+        let is_listing = || picked || finds(&document, LISTING);
         Self::of(&document).filter(|hint| !matches!(hint.way, Way::Url) || is_listing())
     }
 
     /// Looks in a parsed page.
     pub fn of(document: &Document) -> Option<Self> {
-        let &(sign, way) =
-            HINTS.iter().find(|(sign, _)| finds(document, &format!("{sign}[normalize-space()]")))?;
+        let &(sign, way) = HINTS.iter().find(|(sign, way)| {
+            let is_meant = if matches!(way, Way::Url) { "true()" } else { IS_NO_FIELD };
+            finds(document, &format!("({sign}[normalize-space()])[1][{is_meant}]"))
+        })?;
         (!finds(document, "/*/*[local-name()='IsTruncated'][.='false']")).then_some(Self { sign, way })
     }
 
