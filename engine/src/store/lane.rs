@@ -21,7 +21,7 @@ use super::{Error, Result};
 /// Smaller blocks are copied together until they reach [`BATCH`].
 const SMALL: usize = 16 << 10;
 const BATCH: usize = 64 << 10;
-/// The writer waits from this many queued bytes until half of them are written.
+/// The writer waits from this many queued bytes until half of them are written. For a file it is half as many.
 const FULL: usize = 8 << 20;
 /// How long small blocks wait for company once the writer is idle.
 const LINGER: Duration = Duration::from_micros(1500);

@@ -11,7 +11,7 @@ use flumen_codecs::Block;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use super::{Error, Item, Result, Rows, Step};
+use super::{Error, Item, Result, Rows, STEP, Step};
 
 /// A place between two items of an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,14 +53,19 @@ impl Tracker {
         self.rows.poll_ready(cx).map(|()| self.step(1))
     }
 
-    /// Reads the source up to `reads` times.
+    /// Reads the source up to `reads` times, and no more once the rows are as large as so many reads.
     pub(super) fn step(&mut self, reads: usize) -> Step {
         let (mut found, mut items) = (Vec::new(), Vec::new());
-        let mut read = || {
+        let (mut read, mut bytes) = (Ok(true), 0);
+        for _ in 0..reads {
             let more = self.rows.read(&mut found);
-            found.drain(..).try_for_each(|item| self.take(item, &mut items)).and(more)
-        };
-        let end = match (0..reads).try_fold(true, |more, _| if more { read() } else { Ok(false) }) {
+            bytes += found.iter().map(|item| contents(item).0.len()).sum::<usize>();
+            read = found.drain(..).try_for_each(|item| self.take(item, &mut items)).and(more);
+            if !matches!(read, Ok(true)) || bytes >= reads * STEP {
+                break;
+            }
+        }
+        let end = match read {
             Ok(true) => None,
             Ok(false) if self.start.is_some() => Some(Err(self.changed())),
             last => Some(last.map(drop)),
@@ -89,10 +94,7 @@ impl Tracker {
 
     /// Moves past `item`, and says how many rows that is.
     fn count(&mut self, item: &Item) -> usize {
-        let (bytes, rows) = match item {
-            Item::Rows(block) => (&block.bytes()[..], block.rows()),
-            Item::Invalid { text, .. } => (text.as_bytes(), 1),
-        };
+        let (bytes, rows) = contents(item);
         self.hasher.write(bytes);
         self.items += rows as u64;
         rows
@@ -100,5 +102,13 @@ impl Tracker {
 
     fn changed(&self) -> Error {
         Error::changed(format_args!("{} has changed in the rows that the run had read", self.name))
+    }
+}
+
+/// An item's text, and how many rows that is.
+fn contents(item: &Item) -> (&[u8], usize) {
+    match item {
+        Item::Rows(block) => (block.bytes(), block.rows()),
+        Item::Invalid { text, .. } => (text.as_bytes(), 1),
     }
 }
