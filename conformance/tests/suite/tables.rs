@@ -318,7 +318,23 @@ fn a_merge_from_a_pipe_does_not_wait_for_the_columns_that_it_lacks() {
     sandbox.job(format!("[input]\n{table}")).run().assert_rows(rows);
 }
 
-const MERGED: &str = "create table t (id integer primary key, a text, b text, own text)";
+#[test]
+#[cfg_attr(not(peers), ignore = "needs ci/install")]
+fn a_merge_does_not_wait_for_columns_that_the_database_fills() {
+    let postgres = Postgres::start();
+    postgres.query(
+        "create table t (id int primary key, n int generated always as identity, at date default now())",
+    );
+    let server = Server::start(|request| match request.number("cursor") {
+        None => Reply::json(json!({"rows": [{"id": 7}], "next": 1})),
+        Some(_) => Reply::empty(409),
+    });
+    let output = format!("database = '{}'\ntable = 't'\nkey = ['id']", postgres.url());
+    Sandbox::new().job(paged_job(&server, &output)).run().assert_code(1);
+    assert_eq!(postgres.query("select id from t"), ["7"]);
+}
+
+const MERGED: &str = "create table t (id integer primary key, a text default null, b text, own text)";
 
 #[test]
 #[cfg_attr(not(peers), ignore = "needs ci/install")]

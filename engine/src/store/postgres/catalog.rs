@@ -22,6 +22,7 @@ pub(super) struct Existing {
     pub(super) name: String,
     pub(super) kind: String,
     pub(super) origin: Origin,
+    pub(super) has_default: bool,
     type_id: TypeId,
 }
 
@@ -36,7 +37,7 @@ pub(super) fn exists(session: &Session, table: &str) -> Result<bool> {
 
 pub(super) fn columns(session: &Session, table: &str) -> Result<Vec<Existing>> {
     let sql = "SELECT attname::text, format_type(atttypid, atttypmod),
-                 coalesce(col_description(attrelid, attnum), ''), atttypid, atttypmod
+                 coalesce(col_description(attrelid, attnum), ''), atttypid, atttypmod, atthasdef OR attidentity <> ''
                FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
     let read = |row: &Row| {
         let (kind, comment): (String, &str) = (row.try_get(1)?, row.try_get(2)?);
@@ -45,7 +46,13 @@ pub(super) fn columns(session: &Session, table: &str) -> Result<Vec<Existing>> {
             Some(Origin::Unknown) if kind != Postgres::inferred(&Seen::default()) => Origin::User,
             marked => marked.unwrap_or(Origin::User),
         };
-        Ok(Existing { name: row.try_get(0)?, kind, origin, type_id: (row.try_get(3)?, row.try_get(4)?) })
+        Ok(Existing {
+            name: row.try_get(0)?,
+            kind,
+            origin,
+            has_default: row.try_get(5)?,
+            type_id: (row.try_get(3)?, row.try_get(4)?),
+        })
     };
     session.query(sql, &[table])?.iter().map(read).collect()
 }

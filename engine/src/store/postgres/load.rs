@@ -224,9 +224,8 @@ impl table::Loader for Loader {
     }
 
     fn plain_columns(&mut self) -> Result<Vec<String>> {
-        let plain = "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass($1)
-                     AND attnum > 0 AND NOT attisdropped AND NOT atthasdef AND attidentity = ''";
-        self.session.query(plain, &[&self.table])?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+        let columns = catalog::columns(&self.session, &self.table)?.into_iter();
+        Ok(columns.filter(|column| !column.has_default).map(|column| column.name).collect())
     }
 
     fn progress(&mut self) -> Result<u64> {

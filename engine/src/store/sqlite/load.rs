@@ -65,7 +65,7 @@ impl table::Loader for Loader {
     }
 
     fn plain_columns(&mut self) -> Result<Vec<String>> {
-        let plain = "SELECT name FROM pragma_table_info(?) WHERE dflt_value IS NULL AND pk = 0";
+        let plain = "SELECT name FROM pragma_table_info(?) WHERE coalesce(upper(dflt_value), 'NULL') = 'NULL' AND pk = 0";
         let mut plain = self.connection.prepare(plain)?;
         Ok(plain.query_map([&self.to.table], |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
