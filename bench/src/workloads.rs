@@ -128,7 +128,7 @@ pub const WORKLOADS: &[Workload] = &[
         goal: cpu(2.0),
         rivals: &[
             EXPORTER,
-            floor("inflate only", r#""$BENCH" baseline drain "$BASE" "$DIR""#),
+            floor("inflate only", r#""$BENCH" baseline inflate "$BASE" "$DIR""#),
             tool("curl, no parsing", Agreement::None, r#"curl -fsS --compressed "$BASE/export.ndjson""#),
         ],
         ..EXPORT

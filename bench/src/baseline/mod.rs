@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
+use flumen_codecs::compression::{Coding, Decoder};
 use futures_util::{StreamExt, TryStreamExt};
 use reqwest::{Certificate, Client, Response};
 use serde::de::IgnoredAny;
@@ -55,8 +56,8 @@ enum Program {
     Offset,
     Enrich,
     Send,
-    /// A floor: downloads and inflates the export, and looks at none of it
-    Drain,
+    /// A floor: inflates the export's file as flumen would, and looks at none of it
+    Inflate,
     Chain,
     Copy,
     Array,
@@ -87,7 +88,10 @@ struct Context {
 impl Baseline {
     /// Runs it to the end on this thread.
     pub fn run(self) -> Result<()> {
-        let is_local = matches!(self.program, Program::CsvIn | Program::SqliteIn | Program::PostgresIn);
+        let is_local = matches!(
+            self.program,
+            Program::Inflate | Program::CsvIn | Program::SqliteIn | Program::PostgresIn
+        );
         let client = (!is_local).then(|| self.client()).transpose()?;
         let context = Context { client, arguments: self };
         // A plain file, because `Stdout` would search each write for line ends.
@@ -102,7 +106,7 @@ impl Baseline {
                 Program::Offset => context.offset(out).await,
                 Program::Enrich => context.enrich(out).await,
                 Program::Send => context.send().await,
-                Program::Drain => context.drain().await,
+                Program::Inflate => context.inflate(),
                 Program::Chain => context.chain().await,
                 Program::Copy => context.copy(out).await,
                 Program::Array => context.copy_page(&context.arguments.source, out).await.map(drop),
@@ -280,10 +284,11 @@ impl Context {
         Ok(())
     }
 
-    async fn drain(&self) -> Result<()> {
-        let mut response = self.get("/export.ndjson").await?;
-        while response.chunk().await?.is_some() {}
-        Ok(())
+    fn inflate(&self) -> Result<()> {
+        let mut decoder = Decoder::new(Coding::Gzip);
+        decoder.push(fs::read(self.arguments.dir.join("www/export.ndjson.gz"))?.into());
+        while decoder.pull()?.is_some() {}
+        Ok(decoder.finish()?)
     }
 
     async fn get(&self, target: &str) -> reqwest::Result<Response> {
