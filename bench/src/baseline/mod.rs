@@ -5,7 +5,7 @@ mod formats;
 mod selections;
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
@@ -285,10 +285,16 @@ impl Context {
     }
 
     fn inflate(&self) -> Result<()> {
+        let file = File::open(self.arguments.dir.join("www/export.gz"))?;
         let mut decoder = Decoder::new(Coding::Gzip);
-        decoder.push(fs::read(self.arguments.dir.join("www/export.ndjson.gz"))?.into());
-        while decoder.pull()?.is_some() {}
-        Ok(decoder.finish()?)
+        loop {
+            let mut chunk = Vec::with_capacity(BUFFER);
+            if (&file).take(BUFFER as u64).read_to_end(&mut chunk)? == 0 {
+                return Ok(decoder.finish()?);
+            }
+            decoder.push(chunk.into());
+            while decoder.pull()?.is_some() {}
+        }
     }
 
     async fn get(&self, target: &str) -> reqwest::Result<Response> {
