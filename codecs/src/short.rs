@@ -66,6 +66,8 @@ pub fn equal(a: &[u8], b: &[u8]) -> bool {
     }
     a.len() == b.len()
         && match a.len() {
+            // `memcmp` can take hundreds of cycles on the unmapped address of an empty slice.
+            0 => true,
             1 => a[0] == b[0],
             2..4 => ends::<2>(a, b),
             4..8 => ends::<4>(a, b),

@@ -77,9 +77,7 @@ impl Namespaces {
 
     #[inline]
     fn find(&self, prefix: &str) -> Option<&Binding> {
-        self.bindings.iter().rfind(|binding| match prefix.is_empty() {
-            true => binding.prefix.is_empty(),
-            false => short::equal(&self.text.as_bytes()[binding.prefix.clone()], prefix.as_bytes()),
-        })
+        let text = self.text.as_bytes();
+        self.bindings.iter().rfind(|binding| short::equal(&text[binding.prefix.clone()], prefix.as_bytes()))
     }
 }

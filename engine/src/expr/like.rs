@@ -1,5 +1,6 @@
 //! SQL's `LIKE`.
 
+use flumen_codecs::short;
 use memchr::memmem::Finder;
 
 /// A pattern, cut at each `%`. Matching never returns to an earlier segment, so its time is linear in the text.
@@ -30,7 +31,10 @@ impl Pattern {
                 _ => segment.push(c),
             }
         }
-        let searched = |segment: Segment| (segment.clone(), Finder::new(&segment.head).into_owned());
+        let searched = |segment: Segment| {
+            let head = Finder::new(&segment.head).into_owned();
+            (segment, head)
+        };
         Self { first, rest: rest.into_iter().map(searched).collect() }
     }
 
@@ -72,15 +76,14 @@ impl Segment {
     }
 }
 
-// These two compare without `memcmp`, which can take hundreds of cycles on an empty string's unmapped address.
 fn strip_start<'a>(text: &'a [u8], start: &str) -> Option<&'a [u8]> {
     let (own, rest) = text.split_at_checked(start.len())?;
-    own.iter().copied().eq(start.bytes()).then_some(rest)
+    short::equal(own, start.as_bytes()).then_some(rest)
 }
 
 fn strip_end<'a>(text: &'a [u8], end: &str) -> Option<&'a [u8]> {
     let (rest, own) = text.split_at(text.len().checked_sub(end.len())?);
-    strip_start(own, end).map(|_| rest)
+    short::equal(own, end.as_bytes()).then_some(rest)
 }
 
 /// `text` without its first character.
